@@ -1,0 +1,77 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net/netip"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/kubernetes"
+)
+
+// Config says who the node is and what it talks to.
+type Config struct {
+	Name    string
+	Dir     string     // holds the pods' volumes and logs
+	IP      netip.Addr // the node's address, at which the API server reaches Port
+	Port    int
+	Version string // reported as the kubelet's version
+
+	Client      kubernetes.Interface // authenticated as system:node:<Name>
+	CRIEndpoint string               // unix:///path or tcp://host:port
+	ServingCert tls.Certificate
+	ClientCA    *x509.CertPool
+
+	ClusterDNS    netip.Addr
+	ClusterDomain string
+
+	Options
+	Log *slog.Logger
+}
+
+// Options are the agent's tunables. The zero value selects every default.
+type Options struct {
+	Address              string
+	Labels               map[string]string
+	Taints               []string
+	MaxPods              int
+	SystemReserved       map[string]string
+	EvictionHard         []string
+	StaticPodDir         string
+	ResolvConf           string
+	AllowedUnsafeSysctls []string
+	LogMaxSize           string
+	LogMaxFiles          int
+}
+
+// withDefaults fills in what the user left out.
+func (o Options) withDefaults() Options {
+	o.MaxPods = cmp.Or(o.MaxPods, 110)
+	o.ResolvConf = cmp.Or(o.ResolvConf, "/etc/resolv.conf")
+	o.LogMaxSize = cmp.Or(o.LogMaxSize, "10Mi")
+	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
+	if o.EvictionHard == nil {
+		o.EvictionHard = []string{"memory.available<100Mi", "nodefs.available<5%", "nodefs.inodesFree<5%"}
+	}
+	return o
+}
+
+// AddFlags registers the options under the names that the stock kubelet gives them.
+func (o *Options) AddFlags(fs *pflag.FlagSet) {
+	d := o.withDefaults()
+	fs.StringVar(&o.Address, "address", d.Address, "address on which the node's HTTPS port listens (default: all)")
+	fs.StringToStringVar(&o.Labels, "node-labels", d.Labels, "labels that the node registers with, as key=value")
+	fs.StringSliceVar(&o.Taints, "register-with-taints", d.Taints, "taints that the node registers with, as key=value:effect")
+	fs.IntVar(&o.MaxPods, "max-pods", d.MaxPods, "most pods that the node runs")
+	fs.StringToStringVar(&o.SystemReserved, "system-reserved", d.SystemReserved, "resources kept from pods, such as cpu=200m,memory=500Mi")
+	fs.StringSliceVar(&o.EvictionHard, "eviction-hard", d.EvictionHard, "levels below which the node evicts pods; empty turns eviction off")
+	fs.StringVar(&o.StaticPodDir, "pod-manifest-path", d.StaticPodDir, "folder of pod manifests that the node runs without the API server")
+	fs.StringVar(&o.ResolvConf, "resolv-conf", d.ResolvConf, "resolver settings that pods inherit")
+	fs.StringSliceVar(&o.AllowedUnsafeSysctls, "allowed-unsafe-sysctls", d.AllowedUnsafeSysctls, "unsafe sysctls that pods may set; a trailing * matches any suffix")
+	fs.StringVar(&o.LogMaxSize, "container-log-max-size", d.LogMaxSize, "size at which a container's log is rotated")
+	fs.IntVar(&o.LogMaxFiles, "container-log-max-files", d.LogMaxFiles, "most log files kept for a container")
+}

@@ -1,0 +1,128 @@
+//go:build linux
+
+// Package node assembles a node: a container runtime, the agent that drives it, and the network services.
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"proa.dev/proa/internal/node/agent"
+	"proa.dev/proa/internal/node/runtime"
+)
+
+// Config describes one node.
+type Config struct {
+	Name   string
+	Dir    string     // state that outlasts a reboot
+	RunDir string     // sockets and mounts
+	IP     netip.Addr // found from the machine's routes if unset
+	Port   int        // of the node's HTTPS server; 10250 if unset
+	// Version is what the node reports as its kubelet version, such as v1.37.2+proa.1.0.0.
+	Version string
+
+	Agent       *rest.Config // system:node:<Name>
+	Network     *rest.Config // the identity of the proxy, DNS and routes
+	ServingCert tls.Certificate
+	ClientCA    *x509.CertPool // signs the certificates that clients of Port present
+
+	ClusterDNS    netip.Addr
+	ClusterDomain string
+	PodRanges     []netip.Prefix // the whole cluster's
+
+	CRISocket string   // an outside runtime; the built-in one runs if unset
+	Disable   []string // network services to leave to other programs
+	// Runtime configures the built-in runtime. Its Dir and RunDir default to Dir/runtime and RunDir.
+	Runtime runtime.Config
+	Options agent.Options
+	Log     *slog.Logger
+}
+
+// AddFlags registers the node's own settings, under the stock kubelet's names where the job is the same.
+// The node's name, folders, credentials and Disable are the caller's to fill in.
+func (c *Config) AddFlags(fs *pflag.FlagSet) {
+	fs.TextVar(&c.IP, "node-ip", c.IP, "the node's `address` (default: that of the default route's interface)")
+	fs.IntVar(&c.Port, "port", cmp.Or(c.Port, defaultPort), "port of the node's HTTPS server, for logs, exec and metrics")
+	fs.StringVar(&c.CRISocket, "cri-socket", c.CRISocket, "containerd's or CRI-O's socket (a path, unix:// or tcp://), in place of the built-in runtime")
+	c.Options.AddFlags(fs)
+}
+
+const defaultPort = 10250
+
+// Run runs the node until ctx ends. Its pods keep running afterwards.
+func Run(ctx context.Context, c Config) error {
+	if err := c.complete(); err != nil {
+		return err
+	}
+	if c.CRISocket == "" {
+		if err := runtime.Ensure(ctx, c.Runtime); err != nil {
+			return fmt.Errorf("start the container runtime: %w", err)
+		}
+	}
+	client, err := newClient(c.Agent)
+	if err != nil {
+		return err
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return agent.Run(ctx, agent.Config{
+			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
+			Client: client, CRIEndpoint: c.criEndpoint(), ServingCert: c.ServingCert, ClientCA: c.ClientCA,
+			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, Options: c.Options, Log: c.Log,
+		})
+	})
+	return g.Wait()
+}
+
+// complete fills in the defaults.
+func (c *Config) complete() (err error) {
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.Port = cmp.Or(c.Port, defaultPort)
+	c.Version = cmp.Or(c.Version, "v1.37.2+proa")
+	c.ClusterDomain = cmp.Or(c.ClusterDomain, "cluster.local")
+	// The runtime is another process, with another working folder.
+	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+		return err
+	}
+	c.Runtime.Dir = cmp.Or(c.Runtime.Dir, filepath.Join(c.Dir, "runtime"))
+	c.Runtime.RunDir = cmp.Or(c.Runtime.RunDir, c.RunDir)
+	c.Runtime.Log = cmp.Or(c.Runtime.Log, c.Log)
+	if !c.IP.IsValid() {
+		c.IP, err = FindIP()
+	}
+	return err
+}
+
+func (c *Config) criEndpoint() string {
+	socket := cmp.Or(c.CRISocket, c.Runtime.Socket())
+	if strings.Contains(socket, "://") {
+		return socket
+	}
+	return "unix://" + socket
+}
+
+// newClient returns a client that speaks protobuf and leaves rate limits to the server.
+func newClient(base *rest.Config) (kubernetes.Interface, error) {
+	config := rest.CopyConfig(base)
+	config.ContentType = apiruntime.ContentTypeProtobuf
+	config.AcceptContentTypes = apiruntime.ContentTypeProtobuf + "," + apiruntime.ContentTypeJSON
+	config.QPS = -1
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("build the node's API client: %w", err)
+	}
+	return client, nil
+}
