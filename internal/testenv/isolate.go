@@ -40,7 +40,7 @@ func runStage(m *testing.M) (int, error) {
 		if err := errors.Join(confine.Enter(), os.Setenv(stageVariable, "tests")); err != nil {
 			return 1, err
 		}
-		exit, err := confine.Supervise(os.Args, os.Environ())
+		exit, err := confine.Supervise(confine.Self, os.Args, os.Environ())
 		return exit.Code, err
 	case os.Geteuid() == 0:
 		return runHost()
@@ -65,7 +65,7 @@ func runHost() (code int, err error) {
 	}
 	runtime.LockOSThread() // Pdeathsig follows the thread that started the child
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), stageVariable+"=init"),
+		Path: confine.Self, Args: os.Args, Env: append(os.Environ(), stageVariable+"=init"),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 	}

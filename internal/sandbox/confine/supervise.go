@@ -10,15 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Self is a path to this program that works even after its file is replaced, removed or hidden by a mount.
+const Self = "/proc/self/exe"
+
 // An Exit says how a supervised process ended.
 type Exit struct {
 	Code    int  // as a shell reports it: 128 plus the number of a fatal signal
 	Stopped bool // the host was told to stop, and passed that on
 }
 
-// Supervise does the job of process 1 while this same program runs with args (the first is its name) and env: it
+// Supervise does the job of process 1 while the program at path runs with args (the first is its name) and env: it
 // passes on requests to stop, and reaps every orphan. Call it from the goroutine that called [Enter].
-func Supervise(args, env []string) (Exit, error) {
+func Supervise(path string, args, env []string) (Exit, error) {
 	// Two channels, so that a burst of exits can't crowd out a request to stop.
 	exits, stops := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
@@ -26,9 +29,8 @@ func Supervise(args, env []string) (Exit, error) {
 	defer signal.Stop(exits)
 	defer signal.Stop(stops)
 
-	// /proc/self/exe is this program even after its file is replaced or removed.
 	files := []*os.File{os.Stdin, os.Stdout, os.Stderr}
-	child, err := os.StartProcess("/proc/self/exe", args, &os.ProcAttr{Env: env, Files: files})
+	child, err := os.StartProcess(path, args, &os.ProcAttr{Env: env, Files: files})
 	if err != nil {
 		return Exit{}, fmt.Errorf("start %s: %w", args[0], err)
 	}

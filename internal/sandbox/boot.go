@@ -1,0 +1,194 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"proa.dev/proa/internal/node/runtime"
+	"proa.dev/proa/internal/pki"
+	"proa.dev/proa/internal/sandbox/confine"
+)
+
+// nodeRunDir is in each node's own /run.
+const nodeRunDir = "/run/proa"
+
+// boot starts every host and waits for the nodes. After an error the caller powers off whatever runs.
+func (s *Sandbox) boot(ctx context.Context, archives []string) (err error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx) // a host that died, or the caller's reason, says more than a broken wait
+		}
+	}()
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	if err := s.startHost(s.control(), s.buildLAN, fail); err != nil {
+		return err
+	}
+	if err := s.importImages(ctx, archives); err != nil {
+		return err
+	}
+	api, err := s.connect()
+	if err != nil {
+		return err
+	}
+	defer api.close()
+	// A node that started first would back off from the API server for longer than that takes to start.
+	if err := api.awaitServer(ctx); err != nil {
+		return err
+	}
+	for _, node := range s.Nodes() {
+		if err := api.forgetReadiness(ctx, node.Name); err != nil {
+			return err
+		}
+		if err := s.startHost(node, s.plugNode, fail); err != nil {
+			return err
+		}
+	}
+	podRanges, err := api.awaitNodes(ctx, s.Nodes())
+	if err != nil {
+		return err
+	}
+	if err := s.routeToNodes(podRanges); err != nil {
+		return err
+	}
+	return os.Remove(s.path(bootingFile))
+}
+
+// prepare writes the files that the hosts and the user need.
+func (s *Sandbox) prepare() error {
+	keys, err := pki.Open(s.PKIDir())
+	if err != nil {
+		return err
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(s.path("bin", "kubectl")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return errors.Join(
+		os.MkdirAll(s.path("logs"), 0o700),
+		os.MkdirAll(s.path("bin"), 0o700),
+		os.Symlink(program, s.path("bin", "kubectl")),
+		os.WriteFile(s.path(bootingFile), nil, 0o600),
+		os.WriteFile(s.path(resolverFile), s.resolverConfig(), 0o644),
+		keys.WriteKubeconfig(s.Kubeconfig(), s.URL(), "admin", "system:masters"),
+	)
+}
+
+// id tells this sandbox's cgroups, link and firewall table from those of a namesake in another folder.
+func (s *Sandbox) id() string {
+	sum := sha256.Sum256([]byte(s.Dir))
+	return "proa-" + hex.EncodeToString(sum[:5])
+}
+
+// startHost starts a host's process 1, with plug to wire its network first. If the host ends, fail learns why.
+func (s *Sandbox) startHost(h *Host, plug func(*Host) error, fail context.CancelCauseFunc) (err error) {
+	if h.Cgroup, err = confine.PlanCgroup(s.id() + "-" + h.Name); err != nil {
+		return err
+	}
+	if err := s.save(); err != nil {
+		return err
+	}
+	if err := h.Cgroup.Create(); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(s.logPath(h), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	cmd, err := s.reexec(initName, s.command(h)...)
+	if err != nil {
+		return err
+	}
+	cmd.Stdout, cmd.Stderr = log, log
+	err = confine.Start(cmd, h.Name, h.Cgroup, func(pid int) error {
+		h.PID = pid
+		return errors.Join(s.save(), plug(h))
+	})
+	if err != nil {
+		return fmt.Errorf("start %s: %w", h.Name, err)
+	}
+	go func() {
+		err := cmd.Wait()
+		fail(fmt.Errorf("%s ended (%w): %s", h.Name, err, lastWords(s.logPath(h))))
+	}()
+	return nil
+}
+
+// reexec prepares a copy of this program that [Main] takes over, and that outlives the caller's terminal.
+func (s *Sandbox) reexec(name string, args ...string) (*exec.Cmd, error) {
+	program, err := os.Executable()
+	return &exec.Cmd{
+		Path: program, Args: append([]string{name, s.Dir}, args...), Env: s.environ(), Dir: "/",
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}, err
+}
+
+// command is the proa command that a host runs.
+func (s *Sandbox) command(h *Host) []string {
+	if h == s.control() {
+		return []string{"server", "--data-dir=" + s.path(h.Name), "--listen=" + s.apiAddress(), "--advertise-address=" + h.IP.String()}
+	}
+	return []string{
+		"cluster", "node", "--data-dir=" + s.path(h.Name), "--run-dir=" + nodeRunDir, "--node-ip=" + h.IP.String(),
+		"--server=" + s.URL(), "--pki-dir=" + s.PKIDir(), "--prefer-imported-images=" + strconv.FormatBool(s.PreferImported),
+	}
+}
+
+// lastWords picks from a log the line that best says why its process ended.
+func lastWords(path string) string {
+	log, _ := os.ReadFile(path)
+	last := "it logged nothing"
+	for line := range strings.Lines(string(log)) {
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+			return line
+		} else if line != "" {
+			last = line
+		}
+	}
+	return last
+}
+
+// Runtime says how to reach a node's images and containers from outside it.
+func (s *Sandbox) Runtime(node *Host) runtime.Config {
+	config := runtime.Config{Dir: s.path(node.Name, "node", "runtime"), RunDir: s.path(node.Name, "run")}
+	if node.running() {
+		config.RunDir = fmt.Sprintf("/proc/%d/root%s", node.PID, nodeRunDir)
+	}
+	return config
+}
+
+func (s *Sandbox) importImages(ctx context.Context, archives []string) error {
+	nodes, ctx := errgroup.WithContext(ctx)
+	nodes.SetLimit(4)
+	for _, node := range s.Nodes() {
+		nodes.Go(func() error {
+			for _, archive := range archives {
+				if _, err := runtime.Import(ctx, s.Runtime(node), archive); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return nodes.Wait()
+}

@@ -1,0 +1,173 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// chooseLAN finds a range that neither the machine nor another sandbox uses. Isolated ones can all share the first.
+func chooseLAN(root string, isolated bool) (netip.Prefix, error) {
+	lan := func(k int) netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 240, byte(k), 0}), 24) }
+	if isolated {
+		return lan(0), nil
+	}
+	taken, err := machineRoutes()
+	if err != nil {
+		return netip.Prefix{}, err
+	}
+	others, _ := List(root) // stopped ones have no route; a damaged one that runs has
+	for _, other := range others {
+		taken = append(taken, other.LAN)
+	}
+	for k := 1; k < 256; k++ {
+		if !slices.ContainsFunc(taken, lan(k).Overlaps) {
+			return lan(k), nil
+		}
+	}
+	return netip.Prefix{}, errors.New("this machine's routes and sandboxes take all of 10.240.0.0/16; delete a sandbox, or use --isolated")
+}
+
+// machineRoutes lists the networks that the machine knows. A wider route is a catch-all, such as a VPN's.
+func machineRoutes() ([]netip.Prefix, error) {
+	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
+	if err != nil {
+		return nil, fmt.Errorf("list the machine's routes: %w", err)
+	}
+	var networks []netip.Prefix
+	for _, route := range routes {
+		if network, err := netip.ParsePrefix(route.Dst.String()); err == nil && network.Bits() > 8 {
+			networks = append(networks, network)
+		}
+	}
+	return networks, nil
+}
+
+// connectMachine plugs the machine into the LAN as its gateway. Forwarding stays on afterwards, since other
+// sandboxes and programs may have come to rely on it.
+func (s *Sandbox) connectMachine() error {
+	taken, err := machineRoutes()
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(taken, s.LAN.Overlaps) {
+		return fmt.Errorf("the machine has another route into %s", s.LAN)
+	}
+	if err := s.addFirewall(); err != nil {
+		return fmt.Errorf("add nftables table %s: %w", s.id(), err)
+	}
+	if err := s.plug(s.id(), "machine", s.gateway()); err != nil {
+		return err
+	}
+	return enableForwarding()
+}
+
+// addFirewall lets the sandbox out under the machine's address, and lets no other machine in.
+func (s *Sandbox) addFirewall() error {
+	onLink := func(key expr.MetaKey) []expr.Any {
+		name := make([]byte, unix.IFNAMSIZ)
+		copy(name, s.id())
+		return []expr.Any{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Register: 1, Data: name}}
+	}
+	none := make([]byte, 4)
+	unrequested := []expr.Any{
+		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
+		&expr.Bitwise{
+			SourceRegister: 1, DestRegister: 1, Len: 4, Xor: none,
+			Mask: binaryutil.NativeEndian.PutUint32(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED),
+		},
+		&expr.Cmp{Register: 1, Data: none},
+	}
+	var nft nftables.Conn
+	table := nft.AddTable(s.firewall())
+	rule := func(chain nftables.Chain, match []expr.Any, action expr.Any) {
+		chain.Table = table
+		nft.AddRule(&nftables.Rule{Table: table, Chain: nft.AddChain(&chain), Exprs: append(match, action)})
+	}
+	rule(nftables.Chain{Name: "out", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource},
+		onLink(expr.MetaKeyIIFNAME), &expr.Masq{})
+	rule(nftables.Chain{Name: "in", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter},
+		append(onLink(expr.MetaKeyOIFNAME), unrequested...), &expr.Verdict{Kind: expr.VerdictDrop})
+	return nft.Flush()
+}
+
+func (s *Sandbox) firewall() *nftables.Table {
+	return &nftables.Table{Family: nftables.TableFamilyIPv4, Name: s.id()}
+}
+
+func (s *Sandbox) disconnectMachine() error {
+	if s.Isolated {
+		return nil
+	}
+	// The link would end with the control plane's network, but only some time after its last user.
+	if link, err := netlink.LinkByName(s.id()); err == nil {
+		if err := netlink.LinkDel(link); err != nil && !errors.Is(err, unix.ENODEV) {
+			return fmt.Errorf("delete link %s: %w", s.id(), err)
+		}
+	}
+	var nft nftables.Conn
+	nft.DelTable(nft.AddTable(s.firewall())) // adding it first makes an absent table no error
+	if err := nft.Flush(); err != nil {
+		return fmt.Errorf("delete nftables table %s: %w", s.id(), err)
+	}
+	return nil
+}
+
+const (
+	resolverFile    = "resolv.conf"
+	machineResolver = "/etc/resolv.conf"
+	// resolvedUpstream lists the servers behind systemd-resolved's stub.
+	resolvedUpstream = "/run/systemd/resolve/resolv.conf"
+)
+
+// resolverConfig lists the machine's name servers that a host can reach, which excludes those on loopback.
+func (s *Sandbox) resolverConfig() (config []byte) {
+	if s.Isolated {
+		return nil
+	}
+	for _, path := range []string{machineResolver, resolvedUpstream} {
+		data, _ := os.ReadFile(path)
+		for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+			if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
+				if ip, err := netip.ParseAddr(fields[1]); err == nil && ip.Is4() && !ip.IsLoopback() {
+					config = fmt.Appendf(config, "nameserver %s\n", ip)
+				}
+			}
+		}
+		if config != nil {
+			break
+		}
+	}
+	return config
+}
+
+// mountResolverConfig covers the machine's resolv.conf, from inside a host.
+func (s *Sandbox) mountResolverConfig() error {
+	target, err := securejoin.SecureJoin("/", machineResolver)
+	if err != nil {
+		return err
+	}
+	if strings.HasPrefix(target, "/run/") { // a link into what is now the host's own, empty /run
+		if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644)); err != nil {
+			return err
+		}
+	}
+	if err := unix.Mount(s.path(resolverFile), target, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("mount %s: %w", target, err)
+	}
+	return nil
+}
