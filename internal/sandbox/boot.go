@@ -26,14 +26,28 @@ import (
 const nodeRunDir = "/run/proa"
 
 // boot starts every host and waits for the nodes. After an error the caller powers off whatever runs.
-func (s *Sandbox) boot(ctx context.Context, archives []string) (err error) {
+func (s *Sandbox) boot(ctx context.Context, archives []string) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	defer func() {
-		if err != nil && ctx.Err() != nil {
-			err = context.Cause(ctx) // a host that died, or the caller's reason, says more than a broken wait
+	switch err := s.startHosts(ctx, archives, fail); {
+	case err == nil:
+		return os.Remove(s.path(bootingFile))
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		last := s.control()
+		for _, node := range s.Nodes() {
+			if node.running() {
+				last = node
+			}
 		}
-	}()
+		return fmt.Errorf("%w; allow longer with --timeout (%s: %s)", err, last.Name, lastWords(s.logPath(last)))
+	case ctx.Err() != nil:
+		return context.Cause(ctx) // a host that died, or the caller's reason, says more than a broken wait
+	default:
+		return err
+	}
+}
+
+func (s *Sandbox) startHosts(ctx context.Context, archives []string, fail context.CancelCauseFunc) error {
 	if err := s.prepare(); err != nil {
 		return err
 	}
@@ -50,7 +64,7 @@ func (s *Sandbox) boot(ctx context.Context, archives []string) (err error) {
 	defer api.close()
 	// A node that started first would back off from the API server for longer than that takes to start.
 	if err := api.awaitServer(ctx); err != nil {
-		return err
+		return fmt.Errorf("wait for the API server: %w", err)
 	}
 	for _, node := range s.Nodes() {
 		if err := api.forgetReadiness(ctx, node.Name); err != nil {
@@ -64,10 +78,7 @@ func (s *Sandbox) boot(ctx context.Context, archives []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.routeToNodes(podRanges); err != nil {
-		return err
-	}
-	return os.Remove(s.path(bootingFile))
+	return s.routeToNodes(podRanges)
 }
 
 // prepare writes the files that the hosts and the user need.

@@ -64,8 +64,9 @@ func (s *Sandbox) buildLAN(control *Host) error {
 		}
 		// Where br_netfilter is loaded, traffic between nodes would otherwise pass this host's firewall.
 		_ = os.WriteFile("/proc/sys/net/bridge/bridge-nf-call-iptables", []byte("0"), 0)
-		// As a router, it tells a pod at once that an address is out of reach.
-		return errors.Join(s.raise(bridgeName, control.IP), enableForwarding())
+		// Loopback comes up now, or our first call to the API server would be lost and retried a second later.
+		// As a router, the host tells a pod at once that an address is out of reach.
+		return errors.Join(netlink.LinkSetUp(named("lo")), s.raise(bridgeName, control.IP), enableForwarding())
 	})
 	if err != nil || s.Isolated {
 		return err

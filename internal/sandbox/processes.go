@@ -71,7 +71,7 @@ func (s *Sandbox) runInit(args []string) (code int, err error) {
 		started := time.Now()
 		exit, err := confine.Supervise(program, append([]string{"proa"}, args...), os.Environ())
 		if _, booting := os.Stat(s.path(bootingFile)); exit.Stopped || booting == nil {
-			return max(exit.Code, 1), err
+			return max(exit.Code, 1), err // never 0: to whoever waits for a host, any end is a failure
 		}
 		if time.Since(started) > maxRestartDelay {
 			delay = 0
