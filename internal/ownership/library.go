@@ -13,17 +13,16 @@ import (
 )
 
 // newLibrary builds the library's field manager, which handles any write.
-func newLibrary(c *Config) (*managedfields.FieldManager, error) {
-	load := c.Types
-	if load == nil {
-		load = builtinTypes
-	}
-	types, err := load()
-	if err != nil {
-		return nil, fmt.Errorf("load the schema of %s: %w", c.Kind.Kind, err)
-	}
+func newLibrary(c *Config, types managedfields.TypeConverter) (*managedfields.FieldManager, error) {
 	gv := c.Kind.GroupVersion()
-	filters := map[fieldpath.APIVersion]fieldpath.Filter{fieldpath.APIVersion(gv.String()): ownable{c.Only, c.Except}}
+	versions := []string{gv.Version}
+	if c.Types == nil {
+		versions = append(versions, "v1", "v2") // every version of a built-in kind resets the same fields
+	}
+	filters := map[fieldpath.APIVersion]fieldpath.Filter{}
+	for _, version := range versions {
+		filters[fieldpath.APIVersion(schema.GroupVersion{Group: gv.Group, Version: version}.String())] = ownable{c.Only, c.Except}
+	}
 	objects := objects{c, types}
 	// The variant for custom resources differs only in letting versions span groups, as those of Event do.
 	return managedfields.NewDefaultCRDFieldManager(types, objects, objects, objects, c.Kind, gv, c.Subresource, filters)

@@ -7,15 +7,17 @@
 //
 // The managedfields library defines the behaviour, and handles every unusual
 // write. It parses, validates and re-encodes everything on each call, so common
-// writes take a shorter way to the same result: find what changed (diff.go),
-// then edit the encoded entries (fieldset.go).
+// writes take a shortcut to the same result (update.go, apply.go): find what
+// changed (diff.go), then edit the encoded entries (fieldset.go).
 //
 // The times and field sets inside entries are immutable, and objects share them.
 package ownership
 
 import (
+	"fmt"
 	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -50,36 +52,76 @@ func (c *Config) empty() runtime.Object {
 
 // Manager tracks field ownership for one Config. It is safe for concurrent use.
 type Manager struct {
-	config  Config
-	library func() (*managedfields.FieldManager, error)
+	config Config
+	load   func() (*engines, error)
+}
+
+type engines struct {
+	shortcut *shortcut
+	library  *managedfields.FieldManager
 }
 
 // NewManager returns a Manager that loads its schema on first use.
 func NewManager(config Config) *Manager {
 	m := &Manager{config: config}
-	m.library = sync.OnceValues(func() (*managedfields.FieldManager, error) { return newLibrary(&m.config) })
+	m.load = sync.OnceValues(m.config.engines)
 	return m
 }
 
-// Update sets the managedFields of obj, giving manager the fields in which obj
-// differs from old. On create, old is nil.
-func (m *Manager) Update(old, obj runtime.Object, manager string) {
-	if old == nil {
-		old = m.config.empty()
+func (c *Config) engines() (*engines, error) {
+	load := c.Types
+	if load == nil {
+		load = builtinTypes
 	}
-	if library, err := m.library(); err == nil {
-		library.UpdateNoErrors(old, obj, manager)
+	types, err := load()
+	e := &engines{}
+	if err == nil {
+		e.shortcut, err = newShortcut(c, types)
+	}
+	if err == nil {
+		e.library, err = newLibrary(c, types)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the schema of %s: %w", c.Kind.Kind, err)
+	}
+	return e, nil
+}
+
+// Update sets the managedFields of obj, giving manager the fields in which obj
+// differs from old. On create, old is nil. As in stock Kubernetes, a failure
+// doesn't stop the write: obj keeps the entries of old.
+func (m *Manager) Update(old, obj runtime.Object, manager string) {
+	e, err := m.load()
+	switch {
+	case err != nil && old == nil:
+		obj.(metav1.Object).SetManagedFields(nil)
+	case err != nil:
+		obj.(metav1.Object).SetManagedFields(old.(metav1.Object).GetManagedFields())
+	case !e.shortcut.update(old, obj, manager):
+		roundTimes(e.library.UpdateNoErrors(m.orEmpty(old), obj, manager))
 	}
 }
 
 // Apply merges config into a copy of old, and returns it defaulted. On create, old is nil.
 func (m *Manager) Apply(old runtime.Object, config *unstructured.Unstructured, manager string, force bool) (runtime.Object, error) {
-	if old == nil {
-		old = m.config.empty()
-	}
-	library, err := m.library()
+	e, err := m.load()
 	if err != nil {
 		return nil, err
 	}
-	return library.Apply(old, config, manager, force)
+	if obj := e.shortcut.apply(old, config, manager, force); obj != nil {
+		return obj, nil
+	}
+	obj, err := e.library.Apply(m.orEmpty(old), config, manager, force)
+	if err != nil {
+		return nil, err
+	}
+	roundTimes(obj)
+	return obj, nil
+}
+
+func (m *Manager) orEmpty(old runtime.Object) runtime.Object {
+	if old == nil {
+		return m.config.empty()
+	}
+	return old
 }

@@ -23,7 +23,9 @@ import (
 var packedSchema string
 
 // builtinTypes never changes, so every server in a process shares it.
-var builtinTypes = sync.OnceValues(func() (managedfields.TypeConverter, error) {
+var builtinTypes = sync.OnceValues(unpackTypes)
+
+func unpackTypes() (managedfields.TypeConverter, error) {
 	unpacked, err := gzip.NewReader(strings.NewReader(packedSchema))
 	if err != nil {
 		return nil, err
@@ -38,7 +40,7 @@ var builtinTypes = sync.OnceValues(func() (managedfields.TypeConverter, error) {
 		types.names[kinds[i][0]] = &kinds[i][1]
 	}
 	return types, nil
-})
+}
 
 // builtin pairs objects of built-in kinds with their schemas.
 type builtin struct {
