@@ -1,0 +1,136 @@
+// Package pebble is the store's embedded back end.
+//
+// In format 1, the key "o"+path holds an object's revision (8 bytes, big-endian) and then its value.
+// The key "revision" holds the last revision given out, which deletes would otherwise lose.
+package pebble
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"proa.dev/proa/internal/store"
+)
+
+const (
+	objectPrefix = "o"
+	revisionKey  = "revision"
+	// firstRevision is not 0, which in a request means "any revision".
+	firstRevision = 1
+)
+
+// A Backend keeps a store in one folder, which it locks.
+type Backend struct {
+	dir  string
+	db   *pebble.DB
+	lock io.Closer
+
+	closing   sync.RWMutex // read-held to queue a commit, so that Close leaves none unanswered
+	closed    bool
+	queue     chan *commit
+	committer sync.WaitGroup
+
+	// Only the committer touches these once it runs.
+	revision  int64
+	revisions map[string]int64 // by key, so that checking a condition reads no disk
+}
+
+// Open opens the store in dir, or makes an empty one.
+func Open(dir string, log *slog.Logger) (*Backend, error) { return OpenOn(vfs.Default, dir, log) }
+
+// OpenOn is Open on another file system: one in memory, or one that simulates a crash.
+func OpenOn(fs vfs.FS, dir string, log *slog.Logger) (*Backend, error) {
+	lock, isNew, err := claimFolder(fs, dir)
+	if err != nil {
+		return nil, err
+	}
+	db, err := pebble.Open(fs.PathJoin(dir, "db"), &pebble.Options{
+		FS:                 fs,
+		Logger:             logger{log},
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		ErrorIfNotExists:   !isNew,  // a folder that has lost its files is not an empty cluster
+		CacheSize:          1 << 20, // reads are served from the store's memory
+		MemTableSize:       8 << 20,
+		// Overlapping files slow only the one scan at start-up, while compactions take CPU from writes.
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 64,
+	})
+	if err == nil && isNew {
+		if err = writeFormat(fs, dir); err != nil {
+			err = errors.Join(err, db.Close())
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open the store in %s: %w", dir, err), lock.Close())
+	}
+	return &Backend{dir: dir, db: db, lock: lock, queue: make(chan *commit, maxGroup), revisions: map[string]int64{}}, nil
+}
+
+// Start implements store.Backend.
+func (b *Backend) Start(load func(store.Record) error, follow func([]*store.Txn)) (int64, error) {
+	if err := b.scan(load); err != nil {
+		return 0, fmt.Errorf("read the store in %s: %w", b.dir, err)
+	}
+	revision := b.revision
+	b.committer.Go(func() { b.commitGroups(follow) })
+	return revision, nil
+}
+
+func (b *Backend) scan(load func(store.Record) error) (err error) {
+	records, err := b.db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, records.Close()) }()
+	b.revision = firstRevision
+	for records.First(); records.Valid(); records.Next() {
+		key := string(records.Key())
+		value, err := records.ValueAndErr()
+		if err != nil {
+			return err
+		}
+		if len(value) < 8 {
+			return fmt.Errorf("the value of %q is cut short", key)
+		}
+		revision := int64(binary.BigEndian.Uint64(value))
+		if key == revisionKey {
+			b.revision = revision
+			continue
+		}
+		key = key[len(objectPrefix):]
+		b.revisions[key] = revision
+		if err := load(store.Record{Key: key, Value: value[8:], Revision: revision}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Sync implements store.Backend. This process is the only writer, so it is always up to date.
+func (b *Backend) Sync(context.Context) error { return nil }
+
+// Close finishes the commits that are queued, and releases the folder.
+func (b *Backend) Close() error {
+	b.closing.Lock()
+	defer b.closing.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	close(b.queue)
+	b.committer.Wait()
+	return errors.Join(b.db.Close(), b.lock.Close())
+}
+
+type logger struct{ *slog.Logger }
+
+func (l logger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+func (l logger) Fatalf(format string, args ...any) { panic("store: " + fmt.Sprintf(format, args...)) }
