@@ -1,0 +1,113 @@
+package registry
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"proa.dev/proa/internal/store"
+)
+
+// A Resource is a Kind, ready to serve. It never changes, so many servers can share it.
+type Resource struct {
+	Names
+	rules     Kind[Object]
+	storage   string
+	main      *Endpoint
+	endpoints []*Endpoint
+}
+
+func newResource(rules Kind[Object], blank func() Object) *Resource {
+	r := &Resource{Names: rules.Names, rules: rules}
+	r.storage = r.GroupResource().String()
+	if rules.Versions != nil {
+		r.storage = rules.Versions.Storage.GroupResource().String()
+	}
+	r.rules.Columns = withStandardColumns(rules.Columns)
+	r.endpoints = endpointsOf(r, blank)
+	r.main = r.endpoints[0]
+	return r
+}
+
+// GroupVersion returns the resource's API group and version.
+func (n Names) GroupVersion() schema.GroupVersion {
+	return schema.GroupVersion{Group: n.Group, Version: n.Version}
+}
+
+// GroupVersionKind returns the type of the resource's objects.
+func (n Names) GroupVersionKind() schema.GroupVersionKind { return n.GroupVersion().WithKind(n.Kind) }
+
+// GroupVersionResource returns the resource's place in URLs.
+func (n Names) GroupVersionResource() schema.GroupVersionResource {
+	return n.GroupVersion().WithResource(n.Plural)
+}
+
+// GroupResource returns the resource's name in errors and access rules.
+func (n Names) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: n.Group, Resource: n.Plural}
+}
+
+// Storage returns the store's name for the resource. All versions of a kind have the same.
+func (r *Resource) Storage() string { return r.storage }
+
+// Stored reports whether the resource's objects are kept, as a TokenReview is not.
+func (r *Resource) Stored() bool { return r.rules.Answer == nil }
+
+// IsStorageVersion reports whether objects are kept in this resource's own version.
+func (r *Resource) IsStorageVersion() bool {
+	return r.Stored() && (r.rules.Versions == nil || r.rules.Versions.Storage == r.GroupVersionResource())
+}
+
+// Custom returns what is particular to a custom resource, or nil for a built-in one.
+func (r *Resource) Custom() *Custom { return r.rules.Custom }
+
+// Key returns the store's key for one of the resource's objects.
+func (r *Resource) Key(namespace, name string) store.Key {
+	return store.Key{Resource: r.storage, Namespace: namespace, Name: name}
+}
+
+// Endpoints returns the resource's own endpoint, then those of its subresources.
+func (r *Resource) Endpoints() []*Endpoint { return r.endpoints }
+
+// Endpoint returns the endpoint of a subresource, or the resource's own for "". It returns nil if there is none.
+func (r *Resource) Endpoint(subresource string) *Endpoint {
+	if i := slices.IndexFunc(r.endpoints, func(e *Endpoint) bool { return e.Subresource == subresource }); i >= 0 {
+		return r.endpoints[i]
+	}
+	return nil
+}
+
+// Convert returns obj, which is in any version of this kind, in another. It may return obj itself.
+func (r *Resource) Convert(obj Object, to schema.GroupVersion) (Object, error) {
+	if r.rules.Versions == nil || obj.GetObjectKind().GroupVersionKind().GroupVersion() == to {
+		return obj, nil
+	}
+	return r.rules.Versions.Convert(obj, to)
+}
+
+// Read returns a stored object in this resource's version. The result is shared.
+func (r *Resource) Read(item *store.Item) (Object, error) {
+	obj := item.Object
+	if c := r.rules.Custom; c != nil && c.Read != nil {
+		obj = c.Read(obj)
+	}
+	return r.Convert(obj, r.GroupVersion())
+}
+
+func (r *Resource) toStorage(obj Object) (Object, error) {
+	if r.rules.Versions == nil {
+		return obj, nil
+	}
+	return r.Convert(obj, r.rules.Versions.Storage.GroupVersion())
+}
+
+// Schema returns what a store needs to know to hold these built-in resources.
+func Schema(resources []*Resource) *store.Schema {
+	var stored []store.Resource
+	for _, r := range resources {
+		if r.IsStorageVersion() {
+			stored = append(stored, store.Resource{Name: r.storage, Kind: r.GroupVersionKind(), New: r.main.blank, Indexes: r.rules.Indexes})
+		}
+	}
+	return store.NewSchema(stored...)
+}

@@ -1,0 +1,81 @@
+package registry
+
+import (
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"proa.dev/proa/internal/store"
+)
+
+// A Selection is the objects that a list or a watch asks for.
+type Selection struct {
+	// Query is as narrow as the indexes allow. Matches decides about what it finds.
+	Query    store.Query
+	resource *Resource
+	labels   labels.Selector
+	fields   fields.Requirements
+}
+
+// Select plans how to find the objects that match two selectors, in one namespace or in all.
+func (r *Resource) Select(view *store.Snapshot, namespace string, byLabel labels.Selector, byField fields.Selector) (*Selection, error) {
+	s := &Selection{store.Query{Resource: r.storage, Namespace: namespace}, r, byLabel, byField.Requirements()}
+	var name string
+	var terms []store.Term
+	for _, f := range s.fields {
+		exact := f.Operator != selection.NotEquals
+		switch {
+		case f.Field == "metadata.name":
+			if exact {
+				name = f.Value
+			}
+		case f.Field == "metadata.namespace":
+			if exact && namespace == "" {
+				s.Query.Namespace = f.Value
+			}
+		case r.rules.Fields[f.Field] == nil:
+			return nil, apierrors.NewBadRequest(fmt.Sprintf("field label not supported: %s", f.Field))
+		case exact && r.rules.Indexes[f.Field] != nil && r.IsStorageVersion():
+			terms = append(terms, store.Indexed(f.Field, f.Value))
+		}
+	}
+	if name != "" && (s.Query.Namespace != "" || !r.Namespaced) {
+		s.Query.Name = name
+	} else {
+		s.Query.Term = view.Rarest(s.Query, append(terms, store.LabelTerms(byLabel)...))
+	}
+	return s, nil
+}
+
+// Unfiltered reports whether the client gave no selector.
+func (s *Selection) Unfiltered() bool { return s.labels.Empty() && len(s.fields) == 0 }
+
+// Matches reports whether an item that Query found is selected. A nil item is not.
+func (s *Selection) Matches(item *store.Item) bool {
+	if item == nil || !s.labels.Matches(item) {
+		return false
+	}
+	for _, f := range s.fields {
+		if (s.field(item, f.Field) == f.Value) == (f.Operator == selection.NotEquals) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Selection) field(item *store.Item, name string) string {
+	switch name {
+	case "metadata.name":
+		return item.Name
+	case "metadata.namespace":
+		return item.Namespace
+	}
+	obj, err := s.resource.Read(item)
+	if err != nil {
+		return ""
+	}
+	return s.resource.rules.Fields[name](obj)
+}

@@ -1,0 +1,60 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// Age says how long ago t was, as tables show it.
+func Age(t metav1.Time) string {
+	if t.IsZero() {
+		return "<unknown>"
+	}
+	return duration.HumanDuration(time.Since(t.Time))
+}
+
+// withStandardColumns fills in Name and Age. Name comes first, unless the kind places it.
+func withStandardColumns(columns []Column[Object]) []Column[Object] {
+	if len(columns) == 0 {
+		columns = []Column[Object]{{Name: "Age"}}
+	}
+	if !slices.ContainsFunc(columns, func(c Column[Object]) bool { return c.Name == "Name" && c.Value == nil }) {
+		columns = slices.Insert(columns, 0, Column[Object]{Name: "Name"})
+	}
+	for i := range columns {
+		switch c := &columns[i]; {
+		case c.Value == nil && c.Name == "Name":
+			c.Format, c.Description = "name", metav1.ObjectMeta{}.SwaggerDoc()["name"]
+			c.Value = func(obj Object) any { return obj.GetName() }
+		case c.Value == nil && c.Name == "Age":
+			c.Description = metav1.ObjectMeta{}.SwaggerDoc()["creationTimestamp"]
+			c.Value = func(obj Object) any { return Age(obj.GetCreationTimestamp()) }
+		}
+	}
+	return columns
+}
+
+// Header returns the columns of the endpoint's table.
+func (e *Endpoint) Header() []metav1.TableColumnDefinition {
+	header := make([]metav1.TableColumnDefinition, len(e.columns))
+	for i, c := range e.columns {
+		header[i] = metav1.TableColumnDefinition{Name: c.Name, Type: cmp.Or(c.Type, "string"), Format: c.Format, Description: c.Description}
+		if c.Wide {
+			header[i].Priority = 1
+		}
+	}
+	return header
+}
+
+// Row returns the cells that the endpoint's table shows for obj.
+func (e *Endpoint) Row(obj Object) []any {
+	cells := make([]any, len(e.columns))
+	for i, c := range e.columns {
+		cells[i] = c.Value(obj)
+	}
+	return cells
+}
