@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"proa.dev/proa/internal/node/network/nft"
 )
 
 // HostPort publishes a pod's port on its node.
@@ -29,6 +31,9 @@ type Pods struct {
 	mu     sync.Mutex
 	pools  []*pool
 	leases map[string]*lease // by pod id
+
+	rules     *nft.Conn // nil until a pod has a host port
+	hostPorts *nft.Table
 }
 
 // A lease is what one pod holds. It is written before the pod's link is made
@@ -61,7 +66,27 @@ func OpenPods(stateDir string) (*Pods, error) {
 			return nil, fmt.Errorf("open the pod network's state: %w", err)
 		}
 	}
-	return p, p.freeVanished()
+	err = p.freeVanished()
+	for _, l := range p.leases {
+		if len(l.HostPorts) > 0 { // one call publishes them all, and resumes guarding the rules
+			err = errors.Join(err, p.publishHostPorts(l))
+			break
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("pick up the attached pods: %w", err), p.Close())
+	}
+	return p, nil
+}
+
+// Close leaves the pods attached.
+func (p *Pods) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.rules == nil {
+		return nil
+	}
+	return p.rules.Close()
 }
 
 func (p *Pods) load(path string) error {
@@ -125,20 +150,20 @@ func (p *Pods) reserve(id string, ports []HostPort) (*lease, []linkEnds, error) 
 	if len(p.pools) == 0 {
 		return nil, nil, errors.New("the node has no pod range yet; see spec.podCIDRs of its Node")
 	}
-	if len(ports) > 0 {
-		return nil, nil, errors.New("host ports are not supported")
-	}
-	ends, err := takeAddresses(p.pools, p.held())
-	if errors.Is(err, errRangeFull) {
-		if err := p.freeVanished(); err != nil {
-			return nil, nil, err
+	take := func() ([]linkEnds, error) {
+		if err := checkHostPorts(ports, p.leases); err != nil {
+			return nil, err
 		}
-		ends, err = takeAddresses(p.pools, p.held())
+		return takeAddresses(p.pools, p.held())
+	}
+	ends, err := take()
+	if err != nil && p.freeVanished() == nil {
+		ends, err = take()
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	l := &lease{ID: id, HostPorts: ports, attaching: true}
+	l := &lease{ID: id, HostPorts: slices.Clone(ports), attaching: true}
 	for _, e := range ends {
 		l.Addresses = append(l.Addresses, e.pod)
 	}
@@ -157,7 +182,10 @@ func (p *Pods) activate(l *lease) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.attaching = false
-	return nil
+	if err := p.publishHostPorts(l); err != nil || len(l.HostPorts) == 0 {
+		return err
+	}
+	return SetSysctl("net/ipv4/conf/"+linkName(l.ID)+"/route_localnet", "1")
 }
 
 // Detach unplugs a pod and frees what it held. An unknown id is not an error.
@@ -175,10 +203,18 @@ func (p *Pods) Detach(id string) error {
 }
 
 func (p *Pods) free(id string) error {
+	l := p.leases[id]
+	if l == nil {
+		return nil
+	}
+	delete(p.leases, id)
+	if err := p.publishHostPorts(l); err != nil {
+		p.leases[id] = l // for the caller's next try
+		return err
+	}
 	if err := os.Remove(p.path(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	delete(p.leases, id)
 	return nil
 }
 

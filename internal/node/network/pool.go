@@ -3,12 +3,9 @@
 package network
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 )
-
-var errRangeFull = errors.New("no free address")
 
 // A pool hands out the addresses of one range in a circle. A freed address thus
 // rests as long as possible, while the cluster learns that its pod is gone.
@@ -44,7 +41,7 @@ func (p *pool) take(held map[netip.Addr]bool) (netip.Addr, error) {
 			return p.last, nil
 		}
 	}
-	return netip.Addr{}, fmt.Errorf("%w in this node's pod range %v; delete pods or give the node a larger range", errRangeFull, p.prefix)
+	return netip.Addr{}, fmt.Errorf("no free address in this node's pod range %v; delete pods or give the node a larger range", p.prefix)
 }
 
 func takeAddresses(pools []*pool, held map[netip.Addr]bool) ([]linkEnds, error) {

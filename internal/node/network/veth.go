@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -94,9 +93,9 @@ func connect(h *netlink.Handle, link netlink.Link, self, peer netip.Addr, peerMA
 // it has no IPv6 address, from reaching the node by a link-local one.
 func distrustIPv6(link string, ends []linkEnds) error {
 	if slices.ContainsFunc(ends, func(e linkEnds) bool { return e.pod.Is6() }) {
-		return setSysctl("net/ipv6/conf/"+link+"/accept_ra", "0")
+		return SetSysctl("net/ipv6/conf/"+link+"/accept_ra", "0")
 	}
-	if err := setSysctl("net/ipv6/conf/"+link+"/disable_ipv6", "1"); !errors.Is(err, fs.ErrNotExist) {
+	if err := SetSysctl("net/ipv6/conf/"+link+"/disable_ipv6", "1"); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil // the kernel has no IPv6
@@ -120,17 +119,4 @@ func deleteLink(name string) error {
 		return fmt.Errorf("delete link %s: %w", name, err)
 	}
 	return nil
-}
-
-func setSysctl(name, value string) error { return os.WriteFile("/proc/sys/"+name, []byte(value), 0) }
-
-func single(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
-
-func ipNet(p netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
-// hostAddr is an address that implies no route and is usable at once.
-func hostAddr(a netip.Addr) *netlink.Addr {
-	return &netlink.Addr{IPNet: ipNet(single(a)), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}
 }
