@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"proa.dev/proa/internal/node/agent"
+	"proa.dev/proa/internal/node/network"
+	"proa.dev/proa/internal/node/proxy"
 	"proa.dev/proa/internal/node/runtime"
 )
 
@@ -46,9 +48,11 @@ type Config struct {
 	CRISocket string   // an outside runtime; the built-in one runs if unset
 	Disable   []string // network services to leave to other programs
 	// Runtime configures the built-in runtime. Its Dir and RunDir default to Dir/runtime and RunDir.
-	Runtime runtime.Config
-	Options agent.Options
-	Log     *slog.Logger
+	Runtime    runtime.Config
+	Options    agent.Options
+	PodNetwork network.Options
+	Proxy      proxy.Options
+	Log        *slog.Logger
 }
 
 // AddFlags registers the node's own settings, under the stock kubelet's names where the job is the same.
@@ -58,6 +62,8 @@ func (c *Config) AddFlags(fs *pflag.FlagSet) {
 	fs.IntVar(&c.Port, "port", cmp.Or(c.Port, defaultPort), "port of the node's HTTPS server, for logs, exec and metrics")
 	fs.StringVar(&c.CRISocket, "cri-socket", c.CRISocket, "containerd's or CRI-O's socket (a path, unix:// or tcp://), in place of the built-in runtime")
 	c.Options.AddFlags(fs)
+	c.PodNetwork.AddFlags(fs)
+	c.Proxy.AddFlags(fs)
 }
 
 const defaultPort = 10250
@@ -77,11 +83,15 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	g, ctx := errgroup.WithContext(ctx)
+	admit, err := c.startNetwork(ctx, g)
+	if err != nil {
+		return err
+	}
 	g.Go(func() error {
 		return agent.Run(ctx, agent.Config{
 			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
 			Client: client, CRIEndpoint: c.criEndpoint(), ServingCert: c.ServingCert, ClientCA: c.ClientCA,
-			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, Options: c.Options, Log: c.Log,
+			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, AdmitNetwork: admit, Options: c.Options, Log: c.Log,
 		})
 	})
 	return g.Wait()

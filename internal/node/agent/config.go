@@ -4,12 +4,14 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
 	"net/netip"
 
 	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 )
 
@@ -28,6 +30,9 @@ type Config struct {
 
 	ClusterDNS    netip.Addr
 	ClusterDomain string
+	// AdmitNetwork, if set, must succeed with a new sandbox's addresses before a container starts
+	// in it, so that NetworkPolicy applies from the pod's first packet. It may be called again.
+	AdmitNetwork func(ctx context.Context, pod *corev1.Pod, ips []string) error
 
 	Options
 	Log *slog.Logger
