@@ -22,6 +22,7 @@ type change struct {
 // changes is the tree of paths that a write touches. The root is at index 0.
 type changes struct {
 	nodes []change
+	depth int // of the node being recorded
 
 	// unusual means that the tree is incomplete, and the write is one for the library.
 	unusual bool
@@ -29,21 +30,28 @@ type changes struct {
 
 // record replaces the tree with the children that walk adds to a new root.
 func (c *changes) record(walk func()) {
-	c.nodes = append(c.nodes[:0], change{})
+	c.nodes, c.depth = append(c.nodes[:0], change{}), 0
 	walk()
 	c.nodes[0].end = len(c.nodes)
 }
+
+// maxDepth bounds the cost of comparing and editing, which look at a value once for each changed ancestor.
+const maxDepth = 64
 
 // begin adds a node. Its children follow, then a call of finish.
 func (c *changes) begin(k key, e effect, s *scope) (at int) {
 	if s != nil && s.unowned {
 		e = untouched
 	}
+	if c.depth++; c.depth > maxDepth {
+		c.unusual = true
+	}
 	c.nodes = append(c.nodes, change{key: k, effect: e})
 	return len(c.nodes) - 1
 }
 
 func (c *changes) finish(at int) {
+	c.depth--
 	if at == len(c.nodes)-1 && c.nodes[at].effect == untouched {
 		c.nodes = c.nodes[:at]
 		return

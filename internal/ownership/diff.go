@@ -27,10 +27,10 @@ func (d *differ) value(k key, p *plan, old, obj reflect.Value, parent *scope) {
 		d.json(k, p.ref, optional{x, old.IsValid()}, optional{y, obj.IsValid()}, parent)
 		return
 	}
-	whole := p.atomic || !p.filled(a) && !p.filled(b)
+	whole := p.atomic || old.IsValid() && obj.IsValid() && !p.filled(a) && !p.filled(b)
 	at := d.begin(k, effectOn(old.IsValid(), obj.IsValid(), whole), s)
 	switch {
-	case whole:
+	case whole || !a.IsValid() && !b.IsValid():
 	case p.shape == structShape:
 		d.structFields(p, a, b, s)
 	case p.shape == mapShape:

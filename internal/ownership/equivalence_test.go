@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/applyconfigurations"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"k8s.io/kube-openapi/pkg/validation/spec"
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 )
 
@@ -61,15 +62,17 @@ func TestShortcutMatchesLibrary(t *testing.T) {
 			}
 		})
 	}
-	t.Run("without a schema", func(t *testing.T) {
-		deduced := managedfields.NewDeducedTypeConverter()
-		config := Config{Kind: widgetKind, New: newUnstructured, Types: func() (managedfields.TypeConverter, error) { return deduced, nil }}
-		for seed := range 100 {
-			history{t, newRandom(int64(seed)), &counts, config, deduced, config.empty()}.play()
+	t.Run("loose schemas", func(t *testing.T) {
+		for seed := range 150 {
+			config := widgets([]string{"granular", "atomic"}[seed%2])
+			if seed%3 == 0 {
+				config.Types = func() (managedfields.TypeConverter, error) { return managedfields.NewDeducedTypeConverter(), nil }
+			}
+			history{t, newRandom(int64(seed)), &counts, config, must(config.Types()), config.empty()}.play()
 		}
 	})
 	t.Logf("%+v", counts)
-	if counts.quickUpdates < counts.updates*2/3 || counts.quickApplies < counts.applies/2 {
+	if counts.quickUpdates < counts.updates*9/10 || counts.quickApplies < counts.applies/2 {
 		t.Errorf("too few writes took the shortcut to prove anything: %+v", counts)
 	}
 }
@@ -82,7 +85,18 @@ func (c asJSON) ObjectToTyped(obj runtime.Object, opts ...typed.ValidationOption
 	return c.TypeConverter.ObjectToTyped(&unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}, opts...)
 }
 
-var widgetKind = schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
+// widgets is a custom resource that keeps unknown fields, and whose spec.a has the given map type.
+func widgets(mapType string) Config {
+	definition := parse[spec.Schema](`{type: object, x-kubernetes-group-version-kind: [{group: example.com, version: v1, kind: Widget}],
+  x-kubernetes-preserve-unknown-fields: true, properties: {spec: {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {
+    a: {type: object, properties: {x: {type: integer}}, x-kubernetes-preserve-unknown-fields: true, x-kubernetes-map-type: ` + mapType + `}}}}}`)
+	return Config{
+		Kind: schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}, New: newUnstructured,
+		Types: func() (managedfields.TypeConverter, error) {
+			return managedfields.NewTypeConverter(map[string]*spec.Schema{"Widget": definition}, false)
+		},
+	}
+}
 
 func newUnstructured() runtime.Object { return &unstructured.Unstructured{} }
 
@@ -150,11 +164,11 @@ func (h history) write(m *Manager, old runtime.Object, manager string) runtime.O
 	if old != nil && h.Intn(2) == 0 {
 		got.(metav1.Object).SetManagedFields(old.DeepCopyObject().(metav1.Object).GetManagedFields())
 	}
-	h.counts.updates++
 	want, err := library.Update(m.orEmpty(old), got.DeepCopyObject(), manager)
 	if err != nil {
 		return nil // the object breaks the schema, so validation would refuse it
 	}
+	h.counts.updates++
 	if shortcut.update(old, got, manager) {
 		h.counts.quickUpdates++
 		h.compare("update", old, want, got)

@@ -27,11 +27,10 @@ type editor struct {
 }
 
 // edit removes the changed paths from set. With gain, it adds the written ones.
-// The result is valid until the next call.
+// The result is valid until the next call, and is nil if the write is unusual.
 func (e *editor) edit(set string, gain bool) []byte {
 	e.out, e.gain = e.out[:0], gain
-	if len(set) < len(emptySet) {
-		e.unusual = true
+	if e.unusual = e.unusual || len(set) < len(emptySet); e.unusual {
 		return nil
 	}
 	e.node(set, 0)

@@ -82,7 +82,7 @@ func fieldType(rules *smdschema.Map, name string) (ref smdschema.TypeRef, declar
 // json compares one path of two generic objects.
 func (d *differ) json(k key, ref smdschema.TypeRef, old, obj optional, parent *scope) {
 	s, allowed := parent.enter(k)
-	if !allowed || old.present == obj.present && equalJSON(old.value, obj.value) {
+	if !allowed || d.unusual || old.present == obj.present && equalJSON(old.value, obj.value) {
 		return
 	}
 	atom, _ := d.schema.Resolve(ref)

@@ -124,26 +124,35 @@ func unusualItemKey(fields []keyField, get func(i int) (any, bool)) key {
 // That is byte order, except for escapes, the ends of strings, and numbers.
 func (k key) compare(other key) int {
 	a, b := string(k), string(other)
-	if a == b || strings.IndexByte(a, '\\') < 0 && strings.IndexByte(b, '\\') < 0 && !strings.HasPrefix(a, "v:") {
-		return cmp.Compare(a, b)
-	}
-	if a == "" || b == "" || a[0] != b[0] {
+	if a == b || a == "" || b == "" || a[0] != b[0] || a[0] == 'f' && !strings.Contains(a, `\`) && !strings.Contains(b, `\`) {
 		return cmp.Compare(a, b)
 	}
 	i := 0
 	for i < len(a) && i < len(b) && a[i] == b[i] {
 		i++
 	}
-	inString := i < len(a) && i < len(b) && a[0] != 'f' && strings.Count(a[:i], `"`)%2 == 1
-	switch {
-	case !inString || strings.Contains(a, `\\`) || strings.Contains(b, `\\`):
+	if i == len(a) || i == len(b) || a[0] == 'f' || strings.Contains(a, `\\`) || strings.Contains(b, `\\`) {
 		return k.step().Compare(other.step())
-	case a[i] == '\\':
-		return -1
-	case b[i] == '\\':
-		return 1
 	}
-	return cmp.Compare(a[i], b[i])
+	switch inString := strings.Count(a[:i], `"`)%2 == 1; {
+	case inString && a[i] == '\\':
+		return -1
+	case inString && b[i] == '\\':
+		return 1
+	case inString:
+		return cmp.Compare(a[i], b[i])
+	}
+	start := strings.LastIndexByte(a[:i], ':') + 1
+	x, errX := leadingInteger(a[start:])
+	y, errY := leadingInteger(b[start:])
+	if errX != nil || errY != nil || x == y {
+		return k.step().Compare(other.step())
+	}
+	return cmp.Compare(x, y)
+}
+
+func leadingInteger(s string) (int, error) {
+	return strconv.Atoi(s[:max(0, strings.IndexAny(s, ",}"))])
 }
 
 // step decodes k. A malformed key gives the empty step, which sorts last.

@@ -146,6 +146,15 @@ func TestUnusualUpdates(t *testing.T) {
 	}
 }
 
+func TestOwnershipFollowsSchemaChange(t *testing.T) {
+	old := parse[unstructured.Unstructured](`{apiVersion: example.com/v1, kind: Widget, spec: {a: {x: 1}}}`)
+	NewManager(widgets("granular")).Update(nil, old, "one")
+	wantOwners(t, old, `one {"f:spec":{".":{},"f:a":{".":{},"f:x":{}}}}`)
+	obj := old.DeepCopy()
+	NewManager(widgets("atomic")).Update(old, obj, "two")
+	wantOwners(t, obj, `one {"f:spec":{".":{},"f:a":{}}}`)
+}
+
 func TestEqualEntriesShareMemory(t *testing.T) {
 	m := NewManager(configOf[corev1.Pod](corev1.SchemeGroupVersion, "Pod", ""))
 	first := newPod()
@@ -187,6 +196,15 @@ func BenchmarkUpdatePodStatus(b *testing.B) {
   conditions: [{type: Ready, status: "True"}, {type: Initialized, status: "True"}, {type: ContainersReady, status: "True"}]}`)
 	for b.Loop() {
 		m.Update(old, pod, "kubelet")
+	}
+}
+
+func BenchmarkCreateCustomResource(b *testing.B) {
+	m := NewManager(widgets("granular"))
+	obj := parse[unstructured.Unstructured](`{apiVersion: example.com/v1, kind: Widget, metadata: {name: w, uid: "1"}, spec: {a: {x: 1}, b: [1], c: {d: e, f: g}}}`)
+	for b.Loop() {
+		obj.SetManagedFields(nil)
+		m.Update(nil, obj, "client")
 	}
 }
 

@@ -173,7 +173,12 @@ func (p *plan) content(v reflect.Value) reflect.Value {
 // filled reports whether the content of a container has children.
 func (p *plan) filled(v reflect.Value) bool {
 	if p.shape == structShape {
-		return slices.ContainsFunc(p.fields, func(f field) bool { return f.in(v).IsValid() })
+		for i := range p.fields {
+			if p.fields[i].in(v).IsValid() {
+				return true
+			}
+		}
+		return false
 	}
 	return v.IsValid() && v.Len() > 0
 }

@@ -116,7 +116,7 @@ func (k *shortcut) entryOf(entries []entry, manager string, operation metav1.Man
 }
 
 func (k *shortcut) replaceSet(e *entry, set []byte) (changed bool) {
-	if e.set == string(set) {
+	if set == nil || e.set == string(set) {
 		return false
 	}
 	e.shared = k.sets.share(set)
