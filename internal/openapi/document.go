@@ -71,6 +71,9 @@ func (b *builder) operation(gv schema.GroupVersion, r route) object {
 	if r.action == "deletecollection" {
 		parameters = slices.Concat(parameters, b.query(metaTypes+"ListOptions"))
 	}
+	if r.action == "list" {
+		b.use(metaTypes + "WatchEvent")
+	}
 	consumes, produces := r.mediaTypes()
 	if r.body != "" {
 		body := b.payload(b.ref(r.body), consumes)
@@ -142,10 +145,10 @@ func (b *builder) query(options string) []object {
 	properties := b.properties(options)
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
 		p := properties[name]
-		if name == "kind" || name == "apiVersion" || name == "preconditions" {
+		if name == "kind" || name == "apiVersion" || p.Type == "" {
 			continue
 		}
-		if p.Type == "array" || p.Type == "" {
+		if p.Type == "array" {
 			p.Type = "string"
 		}
 		parameter := b.parameter("query", name, p)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -66,6 +67,9 @@ type source struct {
 var revision = sync.OnceValue(func() [sha256.Size]byte {
 	digest := sha256.New()
 	_, _ = io.WriteString(digest, packed)
+	if build, ok := debug.ReadBuildInfo(); ok {
+		_, _ = io.WriteString(digest, build.Main.Version)
+	}
 	return [sha256.Size]byte(digest.Sum(nil))
 })
 
