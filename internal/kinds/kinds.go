@@ -4,7 +4,22 @@ package kinds
 import (
 	"slices"
 
+	"proa.dev/proa/internal/kinds/admissionregistration"
+	"proa.dev/proa/internal/kinds/apps"
+	"proa.dev/proa/internal/kinds/autoscaling"
+	"proa.dev/proa/internal/kinds/batch"
+	"proa.dev/proa/internal/kinds/certificates"
 	"proa.dev/proa/internal/kinds/coordination"
+	"proa.dev/proa/internal/kinds/discovery"
+	"proa.dev/proa/internal/kinds/flowcontrol"
+	"proa.dev/proa/internal/kinds/networking"
+	"proa.dev/proa/internal/kinds/node"
+	"proa.dev/proa/internal/kinds/policy"
+	"proa.dev/proa/internal/kinds/rbac"
+	"proa.dev/proa/internal/kinds/resource"
+	"proa.dev/proa/internal/kinds/scheduling"
+	"proa.dev/proa/internal/kinds/storage"
+	"proa.dev/proa/internal/kinds/storagemigration"
 	"proa.dev/proa/internal/registry"
 )
 
@@ -15,6 +30,21 @@ type Config struct{}
 // preferred version is first.
 func BuiltIn(_ Config) []*registry.Resource {
 	return slices.Concat(
+		[]*registry.Resource{apps.ControllerRevisions, apps.DaemonSets, apps.Deployments, apps.ReplicaSets, apps.StatefulSets},
+		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers},
+		[]*registry.Resource{batch.CronJobs, batch.Jobs},
+		[]*registry.Resource{certificates.CertificateSigningRequests, certificates.ClusterTrustBundles, certificates.PodCertificateRequests},
+		[]*registry.Resource{networking.IngressClasses, networking.Ingresses, networking.IPAddresses, networking.NetworkPolicies, networking.ServiceCIDRs},
+		[]*registry.Resource{policy.PodDisruptionBudgets},
+		[]*registry.Resource{rbac.ClusterRoleBindings, rbac.ClusterRoles, rbac.RoleBindings, rbac.Roles},
+		[]*registry.Resource{storage.CSIDrivers, storage.CSINodes, storage.CSIStorageCapacities, storage.StorageClasses, storage.VolumeAttachments, storage.VolumeAttributesClasses},
+		[]*registry.Resource{admissionregistration.MutatingAdmissionPolicies, admissionregistration.MutatingAdmissionPolicyBindings, admissionregistration.MutatingWebhookConfigurations, admissionregistration.ValidatingAdmissionPolicies, admissionregistration.ValidatingAdmissionPolicyBindings, admissionregistration.ValidatingWebhookConfigurations},
+		[]*registry.Resource{scheduling.PriorityClasses},
 		[]*registry.Resource{coordination.Leases},
+		[]*registry.Resource{node.RuntimeClasses},
+		[]*registry.Resource{discovery.EndpointSlices},
+		[]*registry.Resource{resource.DeviceClasses, resource.DeviceTaintRules, resource.ResourceClaims, resource.ResourceClaimTemplates, resource.ResourceSlices},
+		[]*registry.Resource{flowcontrol.FlowSchemas, flowcontrol.PriorityLevelConfigurations},
+		[]*registry.Resource{storagemigration.StorageVersionMigrations},
 	)
 }

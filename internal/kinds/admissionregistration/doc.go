@@ -1,0 +1,2 @@
+// Package admissionregistration defines the kinds of the admissionregistration API group.
+package admissionregistration

@@ -1,0 +1,2 @@
+// Package autoscaling defines the kinds of the autoscaling API group.
+package autoscaling

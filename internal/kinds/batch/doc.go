@@ -1,0 +1,2 @@
+// Package batch defines the kinds of the batch API group.
+package batch

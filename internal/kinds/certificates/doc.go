@@ -1,0 +1,2 @@
+// Package certificates defines the kinds of the certificates API group.
+package certificates

@@ -1,0 +1,2 @@
+// Package discovery defines the kinds of the discovery API group.
+package discovery

@@ -1,0 +1,2 @@
+// Package flowcontrol defines the kinds of the flowcontrol API group.
+package flowcontrol

@@ -1,0 +1,2 @@
+// Package networking defines the kinds of the networking API group.
+package networking

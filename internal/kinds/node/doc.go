@@ -1,0 +1,2 @@
+// Package node defines the kinds of the node API group.
+package node

@@ -1,0 +1,2 @@
+// Package policy defines the kinds of the policy API group.
+package policy

@@ -1,0 +1,2 @@
+// Package rbac defines the kinds of the rbac API group.
+package rbac

@@ -1,0 +1,2 @@
+// Package resource defines the kinds of the resource API group.
+package resource

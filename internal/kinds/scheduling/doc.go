@@ -1,0 +1,2 @@
+// Package scheduling defines the kinds of the scheduling API group.
+package scheduling

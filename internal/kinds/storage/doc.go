@@ -1,0 +1,2 @@
+// Package storage defines the kinds of the storage API group.
+package storage

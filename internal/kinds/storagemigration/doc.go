@@ -1,0 +1,2 @@
+// Package storagemigration defines the kinds of the storagemigration API group.
+package storagemigration
