@@ -22,9 +22,6 @@ import (
 	"proa.dev/proa/internal/sandbox/confine"
 )
 
-// nodeRunDir is in each node's own /run.
-const nodeRunDir = "/run/proa"
-
 // boot starts every host and waits for the nodes. After an error the caller powers off whatever runs.
 func (s *Sandbox) boot(ctx context.Context, archives []string) error {
 	ctx, fail := context.WithCancelCause(ctx)
@@ -160,7 +157,7 @@ func (s *Sandbox) command(h *Host) []string {
 		return []string{"server", "--data-dir=" + s.path(h.Name), "--listen=" + s.apiAddress(), "--advertise-address=" + h.IP.String()}
 	}
 	return []string{
-		"cluster", "node", "--data-dir=" + s.path(h.Name), "--run-dir=" + nodeRunDir, "--node-ip=" + h.IP.String(),
+		"cluster", "node", "--data-dir=" + s.path(h.Name), "--node-ip=" + h.IP.String(),
 		"--server=" + s.URL(), "--pki-dir=" + s.PKIDir(), "--prefer-imported-images=" + strconv.FormatBool(s.PreferImported),
 	}
 }
@@ -179,13 +176,9 @@ func lastWords(path string) string {
 	return last
 }
 
-// Runtime says how to reach a node's images and containers from outside it.
+// Runtime says where a node's images are. They are files, so they can be changed from outside the node.
 func (s *Sandbox) Runtime(node *Host) runtime.Config {
-	config := runtime.Config{Dir: s.path(node.Name, "node", "runtime"), RunDir: s.path(node.Name, "run")}
-	if node.running() {
-		config.RunDir = fmt.Sprintf("/proc/%d/root%s", node.PID, nodeRunDir)
-	}
-	return config
+	return runtime.Config{Dir: s.path(node.Name, "node", "runtime")}
 }
 
 func (s *Sandbox) importImages(ctx context.Context, archives []string) error {

@@ -1,0 +1,63 @@
+// Hello is a small web server to deploy, and a client to call it with:
+//
+//	hello          serves $GREETING on port 8080
+//	hello URL      prints what URL answers
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	run := serve
+	if len(os.Args) > 1 {
+		run = func() error { return fetch(os.Args[1]) }
+	}
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// serve answers until it is told to stop, and then finishes the requests that it has.
+func serve() error {
+	pod, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Addr: ":8080", ReadHeaderTimeout: 10 * time.Second}
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, "%s from %s\n", os.Getenv("GREETING"), pod)
+	})
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	log.Printf("%s listens on %s", pod, server.Addr)
+	select {
+	case err := <-failed:
+		return err
+	case <-stopping.Done():
+		return server.Shutdown(context.Background())
+	}
+}
+
+func fetch(url string) error {
+	response, err := (&http.Client{Timeout: 30 * time.Second}).Get(url)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %s", url, response.Status)
+	}
+	_, err = io.Copy(os.Stdout, response.Body)
+	return err
+}
