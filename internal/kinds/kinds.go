@@ -10,6 +10,7 @@ import (
 	"proa.dev/proa/internal/kinds/batch"
 	"proa.dev/proa/internal/kinds/certificates"
 	"proa.dev/proa/internal/kinds/coordination"
+	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/kinds/discovery"
 	"proa.dev/proa/internal/kinds/flowcontrol"
 	"proa.dev/proa/internal/kinds/networking"
@@ -24,12 +25,15 @@ import (
 )
 
 // Config is what some kinds need from the server. With the zero value, all can be stored and read.
-type Config struct{}
+type Config struct {
+	Core core.Config
+}
 
 // BuiltIn returns the stored built-in resources, in the order of discovery. Within a group, the
 // preferred version is first.
-func BuiltIn(_ Config) []*registry.Resource {
+func BuiltIn(config Config) []*registry.Resource {
 	return slices.Concat(
+		core.Resources(config.Core),
 		[]*registry.Resource{apps.ControllerRevisions, apps.DaemonSets, apps.Deployments, apps.ReplicaSets, apps.StatefulSets},
 		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers},
 		[]*registry.Resource{batch.CronJobs, batch.Jobs},
