@@ -1,0 +1,61 @@
+package controllers
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/spf13/pflag"
+
+	"proa.dev/proa/internal/controllers/nodeipam"
+)
+
+// Config chooses and tunes the controllers. Start from Defaults.
+type Config struct {
+	Controllers        []string
+	AllocateNodeRanges bool
+	NodeMasks          nodeipam.Masks
+	EndpointsPerSlice  int
+	CollectGarbage     bool
+	NeverCollected     []string // resources, as in "deployments.apps"
+
+	// The server fills in the rest.
+	RootCA    []byte         // PEM, for pods to verify the API server with
+	PodRanges []netip.Prefix // at most one for each IP family
+}
+
+// Defaults returns the configuration that no flag has changed.
+func Defaults() Config {
+	return Config{
+		Controllers:        []string{"*"},
+		AllocateNodeRanges: true,
+		NodeMasks:          nodeipam.Masks{IPv4: 24, IPv6: 64},
+		EndpointsPerSlice:  100,
+		CollectGarbage:     true,
+		NeverCollected:     []string{"events"},
+	}
+}
+
+// AddFlags binds c to flags, whose defaults are what c holds now.
+func (c *Config) AddFlags(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&c.Controllers, "controllers", c.Controllers, choicesHelp())
+	flags.BoolVar(&c.AllocateNodeRanges, "allocate-node-cidrs", c.AllocateNodeRanges, "give each node a part of --cluster-cidr for its pods")
+	flags.IntVar(&c.NodeMasks.Only, "node-cidr-mask-size", c.NodeMasks.Only, "prefix length of a node's pod range, in a cluster with one IP family")
+	flags.IntVar(&c.NodeMasks.IPv4, "node-cidr-mask-size-ipv4", c.NodeMasks.IPv4, "prefix length of a node's IPv4 pod range")
+	flags.IntVar(&c.NodeMasks.IPv6, "node-cidr-mask-size-ipv6", c.NodeMasks.IPv6, "prefix length of a node's IPv6 pod range")
+	flags.IntVar(&c.EndpointsPerSlice, "max-endpoints-per-slice", c.EndpointsPerSlice, "most endpoints in one EndpointSlice")
+	flags.BoolVar(&c.CollectGarbage, "enable-garbage-collector", c.CollectGarbage, "delete objects whose owners are gone")
+	flags.StringSliceVar(&c.NeverCollected, "gc-ignored-resources", c.NeverCollected, "resources that the garbage collector never deletes, as in widgets.example.com")
+}
+
+// maxEndpointsPerSlice is the API's limit.
+const maxEndpointsPerSlice = 1000
+
+func (c *Config) validate() error {
+	if c.EndpointsPerSlice < 1 || c.EndpointsPerSlice > maxEndpointsPerSlice {
+		return fmt.Errorf("--max-endpoints-per-slice is %d; choose from 1 to %d", c.EndpointsPerSlice, maxEndpointsPerSlice)
+	}
+	if c.AllocateNodeRanges {
+		return c.NodeMasks.Check(c.PodRanges)
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+// Package controllers lists the controllers. Each has a package below this one, and its test cases
+// in testdata.
+package controllers
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/nodeipam"
+	"proa.dev/proa/internal/controllers/rootca"
+	"proa.dev/proa/internal/controllers/serviceaccount"
+)
+
+// An entry is what one name in --controllers stands for. A name may have several entries.
+type entry struct {
+	name       string // stock's
+	alias      string // the older name that stock also accepts
+	byDefault  bool
+	controller control.Controller
+}
+
+func table(c Config) []entry {
+	return []entry{
+		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
+		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
+		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
+	}
+}
+
+// Enabled returns the controllers that c turns on.
+func Enabled(c Config) ([]control.Controller, error) {
+	if err := c.validate(); err != nil {
+		return nil, err
+	}
+	entries := table(c)
+	for _, choice := range c.Controllers {
+		name := strings.TrimPrefix(choice, "-")
+		if choice != "*" && !slices.ContainsFunc(entries, func(e entry) bool { return e.called(name) }) {
+			return nil, fmt.Errorf("--controllers: there is no controller %q; --help lists them", name)
+		}
+	}
+	var enabled []control.Controller
+	for _, e := range entries {
+		if e.chosen(c.Controllers) {
+			enabled = append(enabled, e.controller)
+		}
+	}
+	return enabled, nil
+}
+
+func (e entry) called(name string) bool { return name != "" && (name == e.name || name == e.alias) }
+
+// chosen follows the first choice that names e, and otherwise "*".
+func (e entry) chosen(choices []string) bool {
+	for _, choice := range choices {
+		if name, off := strings.CutPrefix(choice, "-"); e.called(name) {
+			return !off
+		}
+	}
+	return e.byDefault && slices.Contains(choices, "*")
+}
+
+func choicesHelp() string {
+	var on, off []string
+	for _, e := range table(Defaults()) {
+		if e.byDefault {
+			on = append(on, e.name)
+		} else {
+			off = append(off, e.name)
+		}
+	}
+	help := "controllers to run: * for those that are on by default, NAME to add one, -NAME to leave one out. On by default: " +
+		strings.Join(slices.Compact(on), ", ")
+	if len(off) > 0 {
+		help += ". Off by default: " + strings.Join(slices.Compact(off), ", ")
+	}
+	return help
+}
