@@ -1,14 +1,24 @@
 //go:build linux
 
 // Package runtime is the built-in container runtime: one daemon a node that serves the Container Runtime Interface.
+//
+// A pod sandbox is a few namespaces, kept alive by bind mounts rather than by a process. A container is an overlay of
+// its image's layers, a cgroup, and one run of crun. The daemon inherits the container from crun, copies its output
+// to its log, and announces its exit.
+//
+// The daemon is a process of its own so that proa can restart and leave pods running. If the daemon itself is killed,
+// the next one finds the containers again (recover.go).
 package runtime
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"log/slog"
-	"os/exec"
+	"os"
 	"path/filepath"
+
+	"proa.dev/proa/internal/node/runtime/image"
+	"proa.dev/proa/internal/node/runtime/oci"
 )
 
 // Config says where a node's runtime keeps its state and how it finds images.
@@ -30,27 +40,50 @@ type Config struct {
 // Socket is the path of the unix socket on which the daemon serves CRI.
 func (c Config) Socket() string { return filepath.Join(c.RunDir, "cri.sock") }
 
-// Check reports whether this machine can start containers.
-func Check() error {
-	for _, name := range []string{"crun", "runc"} {
-		if _, err := exec.LookPath(name); err == nil {
-			return nil
-		}
-	}
-	return errors.New("neither crun nor runc is on PATH, and proa needs one to start containers; install crun (apt install crun, dnf install crun)")
+func (c Config) logFile() string { return filepath.Join(c.Dir, "runtime.log") }
+
+func (c Config) registries() image.Registries {
+	return image.Registries{Mirrors: c.Mirrors, CAs: c.RegistryCAs, PreferImported: c.PreferImported}
 }
 
-// Ensure starts the daemon unless one already answers, and returns as soon as it serves.
-func Ensure(ctx context.Context, c Config) error { return errors.ErrUnsupported }
+// Images opens the node's images, to list or remove them. It works whether or not the daemon runs.
+func (c Config) Images() (*image.Store, error) { return image.Open(filepath.Join(c.Dir, "images")) }
 
-// Main runs the daemon and exits if this process was started as one. Call it first in main and TestMain.
-func Main() {}
+// Check reports whether this machine can start containers.
+func Check() error {
+	_, err := oci.Find()
+	return err
+}
 
 // Import adds the images of an OCI layout or `docker save` archive, and returns their names.
 // It works whether or not the daemon runs.
 func Import(ctx context.Context, c Config, archive string) ([]string, error) {
-	return nil, errors.ErrUnsupported
+	store, err := c.Images()
+	if err != nil {
+		return nil, err
+	}
+	return store.Import(ctx, archive)
 }
 
-// Shutdown stops every pod and the daemon, and removes their mounts and cgroups. Images stay.
-func Shutdown(ctx context.Context, c Config) error { return errors.ErrUnsupported }
+const configFile = "config.json"
+
+// publish leaves c for the daemon, which reads it again before each pull: a new mirror needs no restart.
+func (c Config) publish() error {
+	f, err := os.CreateTemp(c.RunDir, configFile)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := json.NewEncoder(f).Encode(c); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), filepath.Join(c.RunDir, configFile))
+}
+
+func readConfig(runDir string) (c Config, err error) {
+	data, err := os.ReadFile(filepath.Join(runDir, configFile))
+	if err == nil {
+		err = json.Unmarshal(data, &c)
+	}
+	return c, err
+}
