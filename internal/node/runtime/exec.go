@@ -72,6 +72,9 @@ type streamer struct{ *service }
 
 func (s streamer) Exec(ctx context.Context, id string, command []string, in io.Reader, out, errOut io.WriteCloser, tty bool, sizes <-chan remotecommand.TerminalSize) error {
 	code, err := s.exec(ctx, id, command, stdio.Client{In: in, Out: out, Err: errOut, Terminal: tty, Sizes: sizes})
+	if errors.Is(err, context.Canceled) { // the client has hung up, which is no fault to log
+		code, err = 128+int(syscall.SIGHUP), nil
+	}
 	if err == nil && code != 0 {
 		return utilexec.CodeExitError{Err: fmt.Errorf("command exited with %d", code), Code: code}
 	}
