@@ -20,12 +20,15 @@ import (
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	clienttesting "k8s.io/client-go/testing"
 
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nettest"
+	"proa.dev/proa/internal/node/network/policy"
+	"proa.dev/proa/internal/node/proxy"
 	"proa.dev/proa/internal/testenv"
 )
 
@@ -175,6 +178,44 @@ func TestRecords(t *testing.T) {
 	const big = "big.ns.svc.cluster.local A"
 	if udp, tcp := ask(pod, "udp", address, big), ask(pod, "tcp", address, big); udp != "truncated" || strings.Count(tcp, "10.244.9.") != 200 {
 		t.Errorf("a large answer is %q over UDP and %q over TCP", udp, tcp)
+	}
+}
+
+func TestForwardedAnswersLastAsLongAsTheirTTL(t *testing.T) {
+	var asked atomic.Int32
+	pod := start(t, nettest.NewNode(t), address, resolve(t, func(w dns.ResponseWriter, query *dns.Msg) {
+		name, reply := query.Question[0].Name, new(dns.Msg).SetReply(query)
+		reply.Answer = []dns.RR{addressRecord(name, netip.AddrFrom4([4]byte{192, 0, 2, byte(asked.Add(1))}))}
+		reply.Answer[0].Header().Ttl = map[string]uint32{"lasting.example.": 3600}[name]
+		_ = w.WriteMsg(reply)
+	}))
+	var got []string
+	for _, name := range []string{"lasting", "LASTING", "fleeting", "fleeting"} {
+		got = append(got, strings.TrimPrefix(ask(pod, "udp", address, name+".example A"), "NOERROR 192.0.2."))
+	}
+	if want := []string{"1", "1", "2", "3"}; !slices.Equal(got, want) {
+		t.Errorf("got the resolver's answers %v, want %v", got, want)
+	}
+}
+
+// A cluster may have a kube-dns Service at our address, and policies that let pods reach only that.
+func TestBesideTheProxyAndPolicies(t *testing.T) {
+	n := nettest.NewNode(t, append(objects(t),
+		nettest.Parse[corev1.Service](t, "{metadata: {namespace: kube-system, name: kube-dns}, spec: {clusterIPs: [10.96.0.10], ports: [{port: 53}, {port: 53, protocol: UDP}]}}"),
+		nettest.Parse[corev1.Namespace](t, "{metadata: {name: kube-system}}"),
+		nettest.Parse[networkingv1.NetworkPolicy](t, `{metadata: {namespace: ns, name: udp-dns}, spec: {policyTypes: [Egress], egress: [
+			{ports: [{port: 53, protocol: UDP}], to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}]}]}}`))...)
+	pod := start(t, n, address)
+	n.Go(t, func(ctx context.Context) error { return proxy.Run(ctx, proxy.Config{Log: n.Log}, n.Cluster, n.Rules) })
+	pod.Expect(t, "tcp 10.96.0.5:80", "refused")
+	enforcer := policy.New(policy.Config{NodeName: "here", DNS: netip.MustParseAddr(address), Log: n.Log}, n.Cluster, n.Rules)
+	nettest.Must(t, enforcer.Admit(t.Context(), nettest.Parse[corev1.Pod](t, "metadata: {namespace: ns, name: pod}"), []string{"10.244.0.2"}))
+	const question, want = "web.ns.svc.cluster.local A", "NOERROR 10.96.0.5"
+	if udp, node := ask(pod, "udp", address, question), ask(nil, "tcp", address, question); udp != want || node != want {
+		t.Errorf("the pod got %q and the node %q", udp, node)
+	}
+	if got := ask(pod, "tcp", address, question); !strings.Contains(got, "timeout") {
+		t.Errorf("over TCP, which the policy does not allow, the pod got %q", got)
 	}
 }
 

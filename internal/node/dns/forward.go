@@ -14,11 +14,14 @@ import (
 
 	"github.com/miekg/dns"
 	"golang.org/x/sync/singleflight"
+	"k8s.io/apimachinery/pkg/util/cache"
 )
 
 const (
 	upstreamTimeout = 2 * time.Second
 	maxForwarding   = 1000 // each holds a socket
+	maxRemembered   = 4096
+	maxLifetime     = 30 // seconds
 	// udpSize is the largest message that crosses any network unfragmented.
 	udpSize = 1232
 )
@@ -34,10 +37,24 @@ type forwarder struct {
 	log        *slog.Logger
 	inFlight   singleflight.Group
 	slots      chan struct{}
+	recent     *cache.LRUExpireCache // of remembered, by question
 
 	mu       sync.Mutex
 	modified time.Time
 	servers  []netip.AddrPort // the last one to answer comes first
+}
+
+// remembered is an answer that many replies share, so nobody may change it.
+type remembered struct {
+	*dns.Msg
+	at time.Time
+}
+
+func newForwarder(c Config) *forwarder {
+	return &forwarder{
+		resolvConf: c.ResolvConf, self: c.Address, log: c.Log,
+		slots: make(chan struct{}, maxForwarding), recent: cache.NewLRUExpireCache(maxRemembered),
+	}
 }
 
 func (f *forwarder) forward(query *dns.Msg) *dns.Msg {
@@ -46,16 +63,51 @@ func (f *forwarder) forward(query *dns.Msg) *dns.Msg {
 	// A fresh message, so that no option of the client's reaches the machine's resolver.
 	ask := new(dns.Msg).SetQuestion(dns.CanonicalName(q.Name), q.Qtype).SetEdns0(udpSize, signed)
 	ask.CheckingDisabled = query.CheckingDisabled
-	shared, err, _ := f.inFlight.Do(fmt.Sprint(ask.Question[0], signed, ask.CheckingDisabled), func() (any, error) { return f.ask(ask) })
+	shared, err := f.recall(fmt.Sprint(ask.Question[0], signed, ask.CheckingDisabled), ask)
 	if err != nil {
 		f.log.Debug("cannot forward a DNS query", "name", q.Name, "error", err)
 		return failure(query, dns.RcodeServerFailure)
 	}
-	answer := shared.(*dns.Msg).Copy()
+	answer := shared.Copy()
+	for _, rr := range slices.Concat(answer.Answer, answer.Ns, answer.Extra) {
+		rr.Header().Ttl -= min(rr.Header().Ttl, uint32(time.Since(shared.at).Seconds()))
+	}
 	reply := new(dns.Msg).SetRcode(query, answer.Rcode)
 	reply.Answer, reply.Ns = answer.Answer, answer.Ns
 	reply.Extra = slices.DeleteFunc(answer.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
 	return reply
+}
+
+// recall asks only what is neither remembered nor being asked already.
+func (f *forwarder) recall(key string, query *dns.Msg) (remembered, error) {
+	shared, err, _ := f.inFlight.Do(key, func() (any, error) {
+		if known, ok := f.recent.Get(key); ok {
+			return known, nil
+		}
+		answer, err := f.ask(query)
+		fresh := remembered{answer, time.Now()}
+		if err == nil && lifetime(answer) > 0 {
+			f.recent.Add(key, fresh, lifetime(answer))
+		}
+		return fresh, err
+	})
+	return shared.(remembered), err
+}
+
+// lifetime is how long an answer may be reused. A "no" may be only if it comes with an SOA record, which says for how long.
+func lifetime(answer *dns.Msg) time.Duration {
+	records := slices.Concat(answer.Answer, answer.Ns)
+	if len(records) == 0 || answer.Len() > udpSize { // large ones would take too much memory
+		return 0
+	}
+	seconds := uint32(maxLifetime)
+	for _, rr := range records {
+		seconds = min(seconds, rr.Header().Ttl)
+		if soa, ok := rr.(*dns.SOA); ok {
+			seconds = min(seconds, soa.Minttl)
+		}
+	}
+	return time.Duration(seconds) * time.Second
 }
 
 func (f *forwarder) ask(query *dns.Msg) (*dns.Msg, error) {

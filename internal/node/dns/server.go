@@ -54,7 +54,7 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 		g.Go(server.ActivateAndServe)
 	}
 	loop := watch.NewLoop()
-	table := rules.Table("dns", loop.Wake)
+	table := rules.Table(network.ServiceDNS, loop.Wake)
 	table.Put(nft.FamilyOf(c.Address), "all", redirect(c.Address))
 	go network.OnRouteLoss(ctx, loop.Wake)
 	loop.Run(ctx, c.Log, func() error {
@@ -97,10 +97,9 @@ func listen(ctx context.Context, at netip.AddrPort) (net.PacketConn, net.Listene
 }
 
 func newHandler(ctx context.Context, c Config, cluster *watch.Cluster) dns.HandlerFunc {
-	upstream := &forwarder{resolvConf: c.ResolvConf, self: c.Address, log: c.Log, slots: make(chan struct{}, maxForwarding)}
 	r := resolver{
 		zone:      zone{dns.CanonicalName(c.Domain), c.Address, newDirectory(cluster)},
-		podRanges: c.PodRanges, forward: upstream.forward,
+		podRanges: c.PodRanges, forward: newForwarder(c).forward,
 		loaded: func() bool { return await(ctx, cluster.Services().Loaded()) && await(ctx, cluster.Slices().Loaded()) },
 	}
 	nodes := cluster.Nodes()

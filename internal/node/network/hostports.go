@@ -13,6 +13,8 @@ import (
 	"proa.dev/proa/internal/node/network/nft"
 )
 
+const hostPortTable = "hostports"
+
 func (h HostPort) protocol() nft.Protocol {
 	p, _ := nft.ParseProtocol(h.Protocol) // checkHostPorts has refused any other
 	return p
@@ -92,7 +94,7 @@ func (p *Pods) publishHostPorts(changed *lease) (err error) {
 		if p.rules, err = nft.Open(slog.Default()); err != nil {
 			return err
 		}
-		p.hostPorts = p.rules.Table("hostports", nil)
+		p.hostPorts = p.rules.Table(hostPortTable, nil)
 	}
 	var leases []*lease
 	for _, id := range slices.Sorted(maps.Keys(p.leases)) {

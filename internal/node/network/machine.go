@@ -84,23 +84,6 @@ func ClaimAddress(a netip.Addr) error {
 	}})
 }
 
-// Remove takes away every link, route and nftables table that a node or its
-// proxy made. Stop them and the runtime first, or they put things back. Kernel
-// parameters stay as they are, since other programs may have come to rely on them.
-func Remove() error {
-	links, err := netlink.LinkList()
-	errs := []error{err, nft.RemoveAll(), setRoutes(podRoutes, nil), setRoutes(claimRoutes, nil)}
-	for _, link := range links {
-		if name := link.Attrs().Name; name == serviceLink || name == tunnelLink || strings.HasPrefix(name, podLinkPrefix) {
-			errs = append(errs, deleteLink(name))
-		}
-	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("remove the node's network: %w", err)
-	}
-	return nil
-}
-
 func named(name string) netlink.LinkAttrs {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = name

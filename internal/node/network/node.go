@@ -70,7 +70,7 @@ func (f *RangesFlag) String() string {
 // Run connects this node's pods to other nodes' and to the world, until ctx
 // ends. What it has set up keeps working afterwards.
 func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn) {
-	loop, nodes, table := watch.NewLoop(), cluster.Nodes(), rules.Table("network", nil)
+	loop, nodes, table := watch.NewLoop(), cluster.Nodes(), rules.Table(ServiceNetwork, nil)
 	loaded := nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || !slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) ||
 			!slices.Equal(before.Status.Addresses, after.Status.Addresses) {

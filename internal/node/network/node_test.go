@@ -6,7 +6,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"slices"
 	"strings"
@@ -20,6 +23,7 @@ import (
 
 	"proa.dev/proa/internal/node/network/nettest"
 	"proa.dev/proa/internal/node/network/nft"
+	"proa.dev/proa/internal/node/network/watch"
 )
 
 func nodeObject(name, address string, ranges ...string) *corev1.Node {
@@ -173,6 +177,36 @@ func download(t *testing.T, client, server *nettest.Host, address string, size i
 	_ = conn.SetDeadline(time.Now().Add(nettest.Patience))
 	n, _ := io.Copy(io.Discard, conn)
 	return n
+}
+
+func TestWithdrawLeavesThePods(t *testing.T) {
+	n, pod := startNode(t, Options{}, nodeObject("a", "192.0.2.1", "10.244.0.0/24"))
+	nettest.Eventually(t, "routes", "10.244.0.0/24", routeList)
+	n.Stop()
+	nettest.Must(t, Withdraw(ServiceNetwork))
+	if tables, _ := new(nftables.Conn).ListTables(); len(tables) != 0 || routeList() != "" {
+		t.Errorf("tables %v and routes %q remain", tables, routeList())
+	}
+	pod.Serve(t, "pod", 80)
+	(*nettest.Host)(nil).Expect(t, "tcp 10.244.0.2:80", "pod saw .*")
+}
+
+func TestRedialWaitsForTheServer(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	address := server.Listener.Addr().String()
+	nettest.Must(t, server.Listener.Close())
+	defer server.Close()
+	transport := &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil && server.URL == "" { // the server comes back after the first refusal
+			server.Listener, _ = net.Listen("tcp", address)
+			server.Start()
+		}
+		return conn, err
+	}}
+	response, err := (&http.Client{Transport: watch.Redial(slog.New(slog.DiscardHandler))(transport)}).Get("http://" + address)
+	nettest.Must(t, err)
+	nettest.Must(t, response.Body.Close())
 }
 
 func TestMasquerading(t *testing.T) {

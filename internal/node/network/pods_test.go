@@ -153,6 +153,17 @@ func TestHostPorts(t *testing.T) {
 	nettest.Eventually(t, "UDP flow", "next saw .*", ask)
 }
 
+func BenchmarkAttach(b *testing.B) {
+	p, err := OpenPods(b.TempDir())
+	nettest.Must(b, err)
+	b.Cleanup(func() { nettest.Must(b, Remove()) })
+	nettest.Must(b, p.SetRanges(nettest.Ranges("10.244.0.0/16")))
+	for i := 0; b.Loop(); i++ {
+		_, err := p.Attach(fmt.Sprint(i), nettest.NewHost(b).Path(), nil)
+		nettest.Must(b, err)
+	}
+}
+
 // addAddress gives a pod an address that it was not given.
 func addAddress(t *testing.T, pod *nettest.Host, a netip.Addr) {
 	nettest.Must(t, pod.Do(func() error {

@@ -4,11 +4,14 @@ package proxy
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
+	"proa.dev/proa/internal/node/network/watch"
 )
 
 func (r route) reaches(to netip.AddrPort) bool {
@@ -31,28 +34,53 @@ func strandsFlows(before, after route) bool {
 	return before.protocol == nft.UDP && slices.ContainsFunc(before.endpoints(), func(e endpoint) bool { return !after.reaches(e.AddrPort) })
 }
 
-// moveFlows cuts the UDP flows to suspect frontends that do not end at a current endpoint.
-func (p *proxy) moveFlows() error {
-	if len(p.suspect) == 0 {
-		return nil
+// A mover cuts the UDP flows that do not end at a current endpoint. It has a
+// loop of its own, as a pass over the kernel's flows would hold up the next change.
+type mover struct {
+	loop watch.Loop
+
+	mu      sync.Mutex
+	pending map[frontend]route
+}
+
+// check takes the routes of frontends that may have stale flows, once the kernel has them.
+func (m *mover) check(routes map[frontend]route) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.Copy(m.pending, routes)
+	m.loop.Wake()
+}
+
+func (m *mover) move() error {
+	m.mu.Lock()
+	routes := m.pending
+	m.pending = map[frontend]route{}
+	m.mu.Unlock()
+	err := forgetStaleFlows(routes)
+	if err != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		maps.Copy(routes, m.pending)
+		m.pending = routes
+	}
+	return err
+}
+
+func forgetStaleFlows(routes map[frontend]route) error {
+	anyAddr := map[nft.Family]netip.Addr{nft.IPv4: netip.IPv4Unspecified(), nft.IPv6: netip.IPv6Unspecified()}
+	families := map[nft.Family]bool{}
+	for f := range routes {
+		families[f.family()] = true
 	}
 	own, err := network.OwnAddresses()
-	for _, anyAddr := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		for f := range p.suspect {
-			if f.family() == nft.FamilyOf(anyAddr) { // a pass over all flows is costly, so there is one per family at most
-				err = errors.Join(err, nft.ForgetFlows(f.family(), func(flow nft.Flow) bool {
-					asked := frontend{flow.Asked, nft.UDP}
-					if _, known := p.claims[asked]; !known && !p.suspect[asked] && own[asked.Addr()] {
-						asked.AddrPort = netip.AddrPortFrom(anyAddr, asked.Port())
-					}
-					return p.suspect[asked] && !p.routeOf(asked).reaches(flow.Reached)
-				}))
-				break
+	for family := range families {
+		err = errors.Join(err, nft.ForgetFlows(family, func(flow nft.Flow) bool {
+			r, ok := routes[frontend{flow.Asked, nft.UDP}]
+			if !ok && own[flow.Asked.Addr()] {
+				r, ok = routes[frontend{netip.AddrPortFrom(anyAddr[family], flow.Asked.Port()), nft.UDP}]
 			}
-		}
-	}
-	if err == nil {
-		clear(p.suspect)
+			return ok && !r.reaches(flow.Reached)
+		}))
 	}
 	return err
 }

@@ -68,10 +68,12 @@ func Init(c Config) error {
 
 type proxy struct {
 	Config
-	cluster *watch.Cluster
-	table   *nft.Table
-	loop    watch.Loop
-	health  *health
+	cluster  *watch.Cluster
+	table    *nft.Table
+	loop     watch.Loop
+	health   *health
+	mover    mover
+	families []nft.Family // the kernel's
 
 	mu    sync.Mutex
 	dirty sets.Set[string] // keys of the Services that have changed
@@ -97,10 +99,11 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 	}
 	defer health.close()
 	p := &proxy{
-		Config: c, cluster: cluster, loop: watch.NewLoop(), health: health,
+		Config: c, cluster: cluster, loop: watch.NewLoop(), health: health, families: nft.Families(),
+		mover: mover{loop: watch.NewLoop(), pending: map[frontend]route{}},
 		dirty: sets.New[string](), frontends: map[string][]frontend{}, claims: map[frontend][]route{}, suspect: map[frontend]bool{},
 	}
-	p.table = rules.Table("services", func() { p.restored.Store(true); p.loop.Wake() })
+	p.table = rules.Table(network.ServiceProxy, func() { p.restored.Store(true); p.loop.Wake() })
 	rangesChanged := func() { p.rangesDirty.Store(true); p.loop.Wake() }
 	rangesChanged()
 	go network.OnRouteLoss(ctx, rangesChanged)
@@ -117,7 +120,10 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 			}
 		}),
 	) {
+		var moving sync.WaitGroup
+		moving.Go(func() { p.mover.loop.Run(ctx, c.Log, p.mover.move) })
 		p.loop.Run(ctx, c.Log, p.sync)
+		moving.Wait()
 	}
 	return nil
 }
@@ -142,7 +148,7 @@ func (p *proxy) sync() error {
 	}
 	for key := range dirty {
 		svc, all := p.cluster.Services().Get(key), p.cluster.Slices().Find(watch.ByService, key)
-		routes := routesFor(svc, all, p.here)
+		routes := slices.DeleteFunc(routesFor(svc, all, p.here), func(r route) bool { return !slices.Contains(p.families, r.family()) })
 		p.setRoutes(key, routes)
 		p.health.setCheck(key, checkFor(svc, routes))
 	}
@@ -156,9 +162,20 @@ func (p *proxy) sync() error {
 	rangesErr, err := p.syncRanges(), p.table.Commit()
 	p.health.setState(err == nil, isLeaving(node))
 	if err == nil {
-		err = errors.Join(p.moveFlows(), p.health.listen())
+		p.moveFlows()
+		err = p.health.listen()
 	}
 	return errors.Join(rangesErr, err)
+}
+
+func (p *proxy) moveFlows() {
+	routes := map[frontend]route{}
+	for f := range p.suspect {
+		routes[f] = p.routeOf(f)
+	}
+	if clear(p.suspect); len(routes) > 0 {
+		p.mover.check(routes)
+	}
 }
 
 // setRoutes replaces a Service's claims, and updates the table for each frontend concerned.
@@ -211,7 +228,7 @@ func (p *proxy) syncRanges() error {
 		ranges = append(ranges, network.ParseRanges(cidr.Spec.CIDRs)...)
 	}
 	slices.SortFunc(ranges, netip.Prefix.Compare)
-	for _, f := range nft.Families() {
+	for _, f := range p.families {
 		p.table.Put(f, "skeleton", skeleton(p.Config, f, ranges))
 	}
 	if len(ranges) == 0 { // not yet known, so an earlier run's routes stay

@@ -264,7 +264,7 @@ func TestRollingUpdateAndRestartLoseNothing(t *testing.T) {
 func TestRulesComeBack(t *testing.T) {
 	r := newRig(t)
 	r.put(service(t, ""), podA)
-	table := &nftables.Table{Name: "proa-services", Family: nftables.TableFamilyIPv4}
+	table := &nftables.Table{Name: "proa-proxy", Family: nftables.TableFamilyIPv4}
 	for _, damage := range []func(*nftables.Conn){
 		(*nftables.Conn).FlushRuleset,
 		func(c *nftables.Conn) { c.FlushTable(table) },

@@ -200,7 +200,7 @@ func (b *builder) chain(name string, rules ...nft.Rule) string {
 	return name
 }
 
-// label makes a name that the nft program could read back.
+// label joins parts into a name of the form that the nft program accepts.
 func label(parts ...any) string {
 	return strings.NewReplacer(" ", "/", ":", "_", "[", "", "]", "", "\n", "").Replace(fmt.Sprintln(parts...))
 }

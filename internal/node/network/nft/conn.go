@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -196,15 +197,15 @@ func (c *Conn) distrust(touched func(table string) bool) (tables []*Table) {
 	return tables
 }
 
-// RemoveAll deletes every table that any Conn has made.
-func RemoveAll() error {
+// Remove deletes the tables of these names, whichever Conn made them.
+func Remove(names ...string) error {
 	var tx nftables.Conn
 	tables, err := tx.ListTables()
 	if err != nil {
 		return fmt.Errorf("list nftables tables: %w", err)
 	}
 	for _, t := range tables {
-		if strings.HasPrefix(t.Name, tablePrefix) {
+		if name, ours := strings.CutPrefix(t.Name, tablePrefix); ours && slices.Contains(names, name) {
 			tx.DelTable(t)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 
+	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
 )
@@ -50,7 +51,7 @@ type admission struct {
 
 // New returns an enforcer that changes nothing until Run or Admit is called.
 func New(c Config, cluster *watch.Cluster, rules *nft.Conn) *Enforcer {
-	e := &Enforcer{Config: c, cluster: cluster, table: rules.Table("policy", nil), loop: watch.NewLoop(), admitted: map[netip.Addr]admission{}}
+	e := &Enforcer{Config: c, cluster: cluster, table: rules.Table(network.ServicePolicy, nil), loop: watch.NewLoop(), admitted: map[netip.Addr]admission{}}
 	e.watchPods = sync.OnceValue(func() []cache.DoneChecker {
 		return []cache.DoneChecker{
 			cluster.Namespaces().OnChange(func(_, _ *corev1.Namespace) { e.loop.Wake() }),
