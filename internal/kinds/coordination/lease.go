@@ -14,6 +14,10 @@ var Leases = registry.Define(registry.Kind[*coordinationv1.Lease]{
 	Names:          registry.Names{Group: coordinationv1.GroupName, Version: "v1", Plural: "leases", Namespaced: true},
 	CreateOnUpdate: true,
 	RequireVersion: true,
+	Prepare: func(_ *registry.Write, lease, _ *coordinationv1.Lease) error {
+		lease.Spec.Strategy, lease.Spec.PreferredHolder = nil, nil // CoordinatedLeaderElection is off
+		return nil
+	},
 	Validate: func(c check.Check, lease, _ *coordinationv1.Lease) {
 		check.NilOrAtLeast(c, "spec.leaseDurationSeconds", lease.Spec.LeaseDurationSeconds, 1)
 		check.NilOrAtLeast(c, "spec.leaseTransitions", lease.Spec.LeaseTransitions, 0)
