@@ -3,6 +3,7 @@
 package runtime
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"proa.dev/proa/internal/node/runtime/oci"
 )
 
 type security = cri.LinuxContainerSecurityContext
@@ -168,4 +171,25 @@ func TestVolumes(t *testing.T) {
 	p.run(t, "mkdir /v/late; mount -t tmpfs x /v/late; echo hello >/v/late/file", propagating(shared, cri.MountPropagation_PROPAGATION_BIDIRECTIONAL), secured(&security{Privileged: true}))
 	const look = "cat /v/late/file 2>/dev/null"
 	equal(t, "node, follower and loner", fmt.Sprintf("%q", []string{read(shared + "/late/file"), n.exec(t, follower, look), n.exec(t, loner, look)}), `["hello\n" "hello" ""]`)
+}
+
+func TestCgroupV2MountedBesideV1(t *testing.T) {
+	const hybrid = "/sys/fs/cgroup/unified"
+	if program := must(oci.Find())(t); filepath.Base(program) != "crun" || read("/sys/fs/cgroup/cgroup.controllers") != "" {
+		t.Skip("only crun on cgroup v1 minds")
+	}
+	check(t, os.Mkdir(hybrid, 0o755))
+	check(t, unix.Mount("cgroup2", hybrid, "cgroup2", 0, ""))
+	t.Cleanup(func() { check(t, errors.Join(unix.Unmount(hybrid, unix.MNT_DETACH), os.Remove(hybrid))) })
+	check(t, unix.Mount("", hybrid, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")) // it is the machine's own
+
+	volume := t.TempDir() + "/late"
+	n := startNode(t)
+	p := n.runPod(t)
+	equal(t, "the first container", p.run(t, "echo ran"), "ran")
+	id := p.start(t, "exec sleep 999", mounted(&cri.Mount{ContainerPath: "/v", HostPath: tmpfs(t, volume, unix.MS_PRIVATE)}))
+	equal(t, "a volume mounted since", n.exec(t, id, "cat /v/name"), "late")
+	if _, err := os.Stat(hybrid + "/cgroup.procs"); err != nil {
+		t.Errorf("the node lost its mount: %v", err)
+	}
 }

@@ -77,7 +77,10 @@ type Group struct {
 // Group names the cgroup at an absolute path.
 func (h *Hierarchy) Group(path string) Group { return Group{path, h} }
 
-func (g Group) manager() cgroups.Manager {
+// hybrid is the library's name for a v2 mount beside v1. It limits nothing, but systemd and runc put processes in it.
+const hybrid = ""
+
+func (g Group) manager(without ...string) cgroups.Manager {
 	config := &cgroups.Cgroup{Path: g.Path, Resources: &cgroups.Resources{SkipDevices: true}}
 	if g.hierarchy.V2 {
 		m, _ := v2.NewManager(config, filepath.Join(v2.UnifiedMountpoint, g.Path)) // fails only when it must find the path
@@ -85,7 +88,9 @@ func (g Group) manager() cgroups.Manager {
 	}
 	paths := make(map[string]string, len(g.hierarchy.roots))
 	for controller, root := range g.hierarchy.roots {
-		paths[controller] = filepath.Join(root, g.Path)
+		if !slices.Contains(without, controller) {
+			paths[controller] = filepath.Join(root, g.Path)
+		}
 	}
 	m, _ := v1.NewManager(config, paths) // likewise
 	return m
@@ -94,7 +99,7 @@ func (g Group) manager() cgroups.Manager {
 // Create makes the cgroup and its ancestors, and on v2 enables their controllers.
 func (g Group) Create() error {
 	const noProcess = -1
-	if err := g.manager().Apply(noProcess); err != nil {
+	if err := g.manager(hybrid).Apply(noProcess); err != nil {
 		return fmt.Errorf("create cgroup %s: %w", g.Path, err)
 	}
 	return nil

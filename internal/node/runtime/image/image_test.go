@@ -306,7 +306,7 @@ func TestPlainHTTPOnlyOnLoopback(t *testing.T) {
 func TestReferences(t *testing.T) {
 	for short, full := range map[string]string{
 		"busybox": "docker.io/library/busybox:latest", "index.docker.io/a/b:1": "docker.io/a/b:1",
-		"localhost/app": "localhost/app:latest", "host:5000/a": "host:5000/a:latest",
+		"localhost/app": "localhost/app:latest", "host:5000/app": "host:5000/app:latest",
 	} {
 		same(t, short, must(parseReference(short)).String(), full)
 	}
