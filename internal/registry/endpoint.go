@@ -90,6 +90,15 @@ func (e *Endpoint) New() Object {
 	return obj
 }
 
+// Variant names how the endpoint shows stored objects, for caching their encodings.
+func (e *Endpoint) Variant() string {
+	variant := e.Kind.Group + "/" + e.Kind.Version + "/" + e.Kind.Kind
+	if custom := e.Resource.rules.Custom; custom != nil {
+		variant += "/" + custom.ID
+	}
+	return variant
+}
+
 // takesWholeObject reports whether the endpoint's kind is its resource's.
 func (e *Endpoint) takesWholeObject() bool { return e.scale == nil && e.action == nil }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/deprecation"
 
 	"proa.dev/proa/internal/store"
 )
@@ -13,6 +14,7 @@ type Resource struct {
 	Names
 	rules     Kind[Object]
 	storage   string
+	warning   string
 	main      *Endpoint
 	endpoints []*Endpoint
 }
@@ -26,7 +28,23 @@ func newResource(rules Kind[Object], blank func() Object) *Resource {
 	r.rules.Columns = withStandardColumns(rules.Columns)
 	r.endpoints = endpointsOf(r, blank)
 	r.main = r.endpoints[0]
+	if rules.Custom != nil {
+		r.warning = rules.Custom.Warning
+	} else {
+		r.warning = deprecation.WarningMessage(r.main.New())
+	}
 	return r
+}
+
+// Warning returns what every client of a deprecated resource is told, or "".
+func (r *Resource) Warning() string { return r.warning }
+
+// StorageKind returns the type that the resource's objects are kept as.
+func (r *Resource) StorageKind() schema.GroupVersionKind {
+	if r.rules.Versions == nil {
+		return r.GroupVersionKind()
+	}
+	return r.rules.Versions.Storage.GroupVersion().WithKind(r.Kind)
 }
 
 // GroupVersion returns the resource's API group and version.

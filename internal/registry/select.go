@@ -2,6 +2,7 @@ package registry
 
 import (
 	"fmt"
+	"iter"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
@@ -78,4 +79,15 @@ func (s *Selection) field(item *store.Item, name string) string {
 		return ""
 	}
 	return s.resource.rules.Fields[name](obj)
+}
+
+// In yields the selected items of a snapshot whose paths come after a given one.
+func (s *Selection) In(view *store.Snapshot, after string) iter.Seq[*store.Item] {
+	return func(yield func(*store.Item) bool) {
+		for item := range view.SelectAfter(s.Query, after) {
+			if s.Matches(item) && !yield(item) {
+				return
+			}
+		}
+	}
 }
