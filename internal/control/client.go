@@ -27,7 +27,10 @@ type Client struct {
 // ControllerClient returns a client with the identity that stock gives a controller, since users'
 // admission policies make exceptions by these names.
 func ControllerClient(reg *registry.Registry, events *Recorder, name string) *Client {
-	component := name + "-controller"
+	return accountClient(reg, events, name+"-controller")
+}
+
+func accountClient(reg *registry.Registry, events *Recorder, component string) *Client {
 	return &Client{
 		Registry: reg, Events: events, Manager: "kube-controller-manager", Component: component,
 		User: &user.DefaultInfo{

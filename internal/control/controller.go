@@ -14,6 +14,8 @@ import (
 type Controller struct {
 	// Name is as in stock's --controllers, less "-controller". Writes are made in this name.
 	Name string
+	// Account is the service account that stock writes as, where that is not Name and "-controller".
+	Account string
 
 	// subjects returns the objects that the controller has a task for. If nil, it has a single task.
 	subjects func(*store.Schema) store.Query
@@ -52,6 +54,12 @@ func ForAll(name string, plan func(*View, *store.Item) []Action) Controller {
 // Single returns a controller with one task, for a decision about the whole cluster.
 func Single(name string, plan func(*View) []Action) Controller {
 	return Controller{Name: name, plan: func(v *View, _ store.Key) []Action { return plan(v) }}
+}
+
+// As returns c with that Account.
+func (c Controller) As(account string) Controller {
+	c.Account = account
+	return c
 }
 
 // Ignoring returns c, not woken by the events that ignore says can't change its decisions. It is

@@ -28,6 +28,9 @@ func NewRunner(reg *registry.Registry, events *Recorder, log *slog.Logger, contr
 	r := &Runner{registry: reg, log: log, subjects: map[store.Query][]*queue{}, readers: map[store.Query]map[*task]struct{}{}}
 	for _, c := range controllers {
 		q := &queue{Controller: c, client: ControllerClient(reg, events, c.Name), tasks: map[store.Key]*task{}}
+		if c.Account != "" {
+			q.client = accountClient(reg, events, c.Account)
+		}
 		r.queues = append(r.queues, q)
 		if c.subjects != nil {
 			subjects := c.subjects(reg.Store.Snapshot().Schema())

@@ -8,7 +8,12 @@ import (
 	"strings"
 
 	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/deployment"
+	"proa.dev/proa/internal/controllers/endpointslice"
+	"proa.dev/proa/internal/controllers/garbage"
+	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
+	"proa.dev/proa/internal/controllers/replicaset"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
 )
@@ -23,7 +28,13 @@ type entry struct {
 
 func table(c Config) []entry {
 	return []entry{
+		{"deployment-controller", "deployment", true, deployment.New()},
+		{"endpointslice-controller", "endpointslice", true, endpointslice.New(c.EndpointsPerSlice)},
+		{"garbage-collector-controller", "garbagecollector", c.CollectGarbage, garbage.New(c.NeverCollected)},
+		{"namespace-controller", "namespace", true, namespace.New()},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
+		{"replicaset-controller", "replicaset", true, replicaset.New()},
+		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
 	}

@@ -18,9 +18,9 @@ const (
 // New returns a controller that publishes a PEM bundle.
 func New(bundle []byte) control.Controller {
 	pem := string(bundle)
-	return control.For("root-ca-cert-publisher", func(v *control.View, ns *corev1.Namespace) []control.Action {
+	return control.For("root-ca-certificate-publisher", func(v *control.View, ns *corev1.Namespace) []control.Action {
 		return plan(v, ns, pem)
-	})
+	}).As("root-ca-cert-publisher")
 }
 
 func plan(v *control.View, ns *corev1.Namespace, pem string) []control.Action {
