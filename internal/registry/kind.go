@@ -118,6 +118,22 @@ func Status[T Object, S any](field func(T) *S, validate func(c check.Check, obj,
 	}
 }
 
+// BareStatus is Status for the kinds whose status subresource leaves all metadata as it is.
+func BareStatus[T Object, S any](field func(T) *S, validate func(c check.Check, obj, old T)) *Part[T] {
+	part := Status(field, validate)
+	part.Metadata, part.Except = false, [][]string{{"metadata"}, {"spec"}}
+	return part
+}
+
+// Preparing gives p a Prepare that can't fail, and returns p.
+func (p *Part[T]) Preparing(prepare func(obj, old T)) *Part[T] {
+	p.Prepare = func(_ *Write, obj, old T) error {
+		prepare(obj, old)
+		return nil
+	}
+	return p
+}
+
 // Scale is the scale subresource.
 type Scale[T Object] struct {
 	Get  func(T) (autoscalingv1.ScaleSpec, autoscalingv1.ScaleStatus, error)
@@ -142,7 +158,7 @@ type Stream struct {
 	Verbs []string
 }
 
-// A Column is one column of kubectl get. Those called Name and Age need no Value.
+// A Column is one column of kubectl get. Those called Name, Age and Created At need no Value.
 type Column[T Object] struct {
 	Name        string
 	Type        string // string, by default

@@ -2,7 +2,9 @@ package registry
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +19,7 @@ func Age(t metav1.Time) string {
 	return duration.HumanDuration(time.Since(t.Time))
 }
 
-// withStandardColumns fills in Name and Age. Name comes first, unless the kind places it.
+// withStandardColumns fills in Name, Age and Created At. Name comes first, unless the kind places it.
 func withStandardColumns(columns []Column[Object]) []Column[Object] {
 	if len(columns) == 0 {
 		columns = []Column[Object]{{Name: "Age"}}
@@ -33,6 +35,9 @@ func withStandardColumns(columns []Column[Object]) []Column[Object] {
 		case c.Value == nil && c.Name == "Age":
 			c.Description = metav1.ObjectMeta{}.SwaggerDoc()["creationTimestamp"]
 			c.Value = func(obj Object) any { return Age(obj.GetCreationTimestamp()) }
+		case c.Value == nil && c.Name == "Created At":
+			c.Type, c.Description = "date", metav1.ObjectMeta{}.SwaggerDoc()["creationTimestamp"]
+			c.Value = func(obj Object) any { return obj.GetCreationTimestamp().UTC().Format(time.RFC3339) }
 		}
 	}
 	return columns
@@ -57,4 +62,13 @@ func (e *Endpoint) Row(obj Object) []any {
 		cells[i] = c.Value(obj)
 	}
 	return cells
+}
+
+// FirstFew returns the start of a list, as tables show it.
+func FirstFew(items []string) string {
+	const few = 3
+	if len(items) <= few {
+		return strings.Join(items, ",")
+	}
+	return fmt.Sprintf("%s + %d more...", strings.Join(items[:few], ","), len(items)-few)
 }

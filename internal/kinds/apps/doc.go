@@ -1,2 +1,0 @@
-// Package apps defines the kinds of the apps API group.
-package apps

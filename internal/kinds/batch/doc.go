@@ -1,2 +1,0 @@
-// Package batch defines the kinds of the batch API group.
-package batch

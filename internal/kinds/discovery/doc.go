@@ -1,2 +1,0 @@
-// Package discovery defines the kinds of the discovery API group.
-package discovery

@@ -1,2 +1,0 @@
-// Package networking defines the kinds of the networking API group.
-package networking

@@ -1,2 +1,0 @@
-// Package rbac defines the kinds of the rbac API group.
-package rbac

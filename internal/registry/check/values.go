@@ -1,0 +1,55 @@
+package check
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// CountOrPercent wants nil, a number or a percentage that is not negative. It returns the number.
+func (c Check) CountOrPercent(name string, value *intstr.IntOrString) int {
+	switch {
+	case value == nil:
+	case value.Type == intstr.Int:
+		AtLeast(c, name, value.IntVal, 0)
+		return int(value.IntVal)
+	case c.Is(name, value.StrVal, validation.IsValidPercent):
+		percent, _ := strconv.Atoi(strings.TrimSuffix(value.StrVal, "%")) // too many digits give the largest int
+		return percent
+	}
+	return 0
+}
+
+// CountOrShare is CountOrPercent for a part of something, which can't exceed 100%.
+func (c Check) CountOrShare(name string, value *intstr.IntOrString) int {
+	n := c.CountOrPercent(name, value)
+	if n > 100 && value.Type == intstr.String {
+		c.Invalid(name, value, "must not be greater than 100%%")
+	}
+	return n
+}
+
+// NilOrIs is Is for a field that may be nil.
+func NilOrIs[S ~string](c Check, name string, value *S, format Format) bool {
+	return value == nil || c.Is(name, string(*value), format)
+}
+
+// IP wants an IP address that all programs read alike. It warns of one that is not in canonical form.
+func (c Check) IP(name, value string) bool {
+	if !c.Add(validation.IsValidIPForLegacyField(c.Path(name), value, true, nil)) {
+		return false
+	}
+	c.report.Warnings = append(c.report.Warnings, validation.GetWarningsForIP(c.Path(name), value)...)
+	return true
+}
+
+// JSONObject wants data to be set, and to be an object in JSON.
+func (c Check) JSONObject(name string, data []byte) bool {
+	return c.Require(name, len(data) > 0) &&
+		c.That(name, field.OmitValueType{}, json.Valid(data) && bytes.TrimSpace(data)[0] == '{', "must be a JSON object")
+}
