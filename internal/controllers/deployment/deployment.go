@@ -43,6 +43,7 @@ func plan(v *control.View, d *appsv1.Deployment) []control.Action {
 		return r.rollBack(revision)
 	}
 	if promote := r.promoteCurrent(); promote.Verb != "" {
+		r.current = promote.Object.(*appsv1.ReplicaSet)
 		return workload.ThenStatus(v, r.writeStatus(r.status()), promote)
 	}
 	var writes []control.Action
