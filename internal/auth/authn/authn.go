@@ -1,0 +1,2 @@
+// Package authn finds out who sent a request.
+package authn
