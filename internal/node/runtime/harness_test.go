@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,9 +47,12 @@ func startNode(t testing.TB) *node {
 	before := footprint(t)
 	t.Cleanup(func() {
 		check(t, Shutdown(context.Background(), n.config))
-		var after string
-		if !happens(func() bool { after = footprint(t); return after == before }) {
-			t.Errorf("before the runtime started:\n%s\nafter it shut down:\n%s", before, after)
+		var left []string
+		if !happens(func() bool {
+			left = slices.DeleteFunc(footprint(t), func(thing string) bool { return slices.Contains(before, thing) })
+			return len(left) == 0
+		}) {
+			t.Errorf("the runtime left %q behind", left)
 		}
 		if log := read(n.config.logFile()); log != "" {
 			t.Errorf("the daemon complained:\n%s", log)
@@ -85,7 +89,7 @@ func (n *node) killDaemon(t testing.TB) {
 }
 
 // footprint lists the mounts, cgroups, processes and links of the tests' host.
-func footprint(t testing.TB) string {
+func footprint(t testing.TB) []string {
 	var all []string
 	for _, m := range must(mountinfo.GetMounts(nil))(t) {
 		all = append(all, m.Mountpoint)
@@ -99,7 +103,7 @@ func footprint(t testing.TB) string {
 	for _, link := range must(net.Interfaces())(t) {
 		all = append(all, link.Name)
 	}
-	return strings.Join(append(all, must(filepath.Glob("/proc/[0-9]*"))(t)...), " ")
+	return append(all, must(filepath.Glob("/proc/[0-9]*"))(t)...)
 }
 
 type sandbox struct {

@@ -42,7 +42,7 @@ func TestLifecycle(t *testing.T) {
 		expect(p.id, cri.ContainerEventType_CONTAINER_STOPPED_EVENT)
 		expect(id, cri.ContainerEventType_CONTAINER_DELETED_EVENT)
 		expect(p.id, cri.ContainerEventType_CONTAINER_DELETED_EVENT)
-		if left := footprint(t) + fmt.Sprint(filepath.Glob(n.config.Dir+"/*/*")); strings.Contains(left, p.id) || strings.Contains(left, id) || strings.Contains(left, p.config.Metadata.Uid) {
+		if left := fmt.Sprint(footprint(t), must(filepath.Glob(n.config.Dir+"/*/*"))(t)); strings.Contains(left, p.id) || strings.Contains(left, id) || strings.Contains(left, p.config.Metadata.Uid) {
 			t.Errorf("the pod left something among %s", left)
 		}
 	})

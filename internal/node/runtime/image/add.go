@@ -43,7 +43,7 @@ func (s *Store) add(ctx context.Context, sources ...source) (err error) {
 		return err
 	}
 	defer func() {
-		lock.Close()
+		lock.release()
 		err = errors.Join(err, s.sweepIfOwed())
 	}()
 	stage, err := os.MkdirTemp(s.path("tmp"), "stage")

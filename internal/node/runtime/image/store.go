@@ -53,6 +53,7 @@ func (i Image) Pinned() bool { return i.Imported && len(i.Tags) > 0 }
 type Store struct {
 	dir     string
 	unpacks keyedMutex // by image ID, so that a burst of pods downloads their image once
+	sweeps  sync.Mutex // so that the last of several releases gets its sweep
 
 	mu       sync.Mutex
 	cached   []Image
@@ -154,7 +155,7 @@ func (s *Store) update(change func([]Image) ([]Image, error)) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer lock.release()
 	images, err := s.readIndex()
 	if err != nil {
 		return err
@@ -180,17 +181,25 @@ func (s *Store) update(change func([]Image) ([]Image, error)) error {
 	return withFile(s.dir, (*os.File).Sync)
 }
 
-// lock takes a lock that other processes respect. Closing the file releases it.
-func (s *Store) lock(name string, how int) (*os.File, error) {
+// lock takes a lock that other processes respect.
+func (s *Store) lock(name string, how int) (fileLock, error) {
 	f, err := os.OpenFile(s.path(name), os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
-		return nil, err
+		return fileLock{}, err
 	}
 	if err := unix.Flock(int(f.Fd()), how); err != nil {
 		f.Close()
-		return nil, fmt.Errorf("lock %s: %w", f.Name(), err)
+		return fileLock{}, fmt.Errorf("lock %s: %w", f.Name(), err)
 	}
-	return f, nil
+	return fileLock{f}, nil
+}
+
+type fileLock struct{ file *os.File }
+
+// release unlocks before it closes: a child between fork and exec would keep a closed file locked.
+func (l fileLock) release() {
+	_ = unix.Flock(int(l.file.Fd()), unix.LOCK_UN)
+	l.file.Close()
 }
 
 func withFile(path string, do func(*os.File) error) error {

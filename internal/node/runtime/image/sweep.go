@@ -25,7 +25,7 @@ func (s *Store) Hold(owner, nameOrID string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	defer lock.Close()
+	defer lock.release()
 	img, err := s.Find(nameOrID)
 	if err != nil {
 		return Image{}, err
@@ -46,32 +46,41 @@ func (s *Store) Release(owner string) error {
 	return s.sweepIfOwed()
 }
 
-func (s *Store) sweepIfOwed() error {
-	if _, err := os.Stat(s.path(sweepOwed)); err != nil {
-		return nil
-	}
-	return s.Sweep()
-}
-
 // Sweep deletes the layers that nothing needs, and what killed pulls left behind.
 // It never waits for a pull: it leaves the job to whoever finishes next.
 func (s *Store) Sweep() error {
 	if err := os.WriteFile(s.path(sweepOwed), nil, 0o600); err != nil {
 		return err
 	}
-	lock, err := s.lock(layersLock, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	err = s.discardUnneeded()
-	trash, listErr := os.ReadDir(s.path("tmp"))
-	lock.Close() // deleting is slow, and containers wait for this lock
+	return s.sweepIfOwed()
+}
+
+// sweepIfOwed deletes outside the locks, because deleting is slow and containers wait for them.
+func (s *Store) sweepIfOwed() error {
+	trash, err := s.findTrash()
 	for _, entry := range trash {
 		err = errors.Join(err, os.RemoveAll(s.path("tmp", entry.Name())))
 	}
-	return errors.Join(err, listErr)
+	return err
+}
+
+func (s *Store) findTrash() ([]fs.DirEntry, error) {
+	s.sweeps.Lock()
+	defer s.sweeps.Unlock()
+	if !exists(s.path(sweepOwed)) {
+		return nil, nil
+	}
+	lock, err := s.lock(layersLock, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer lock.release()
+	if err := s.discardUnneeded(); err != nil {
+		return nil, err
+	}
+	return os.ReadDir(s.path("tmp"))
 }
 
 // discardUnneeded moves layers to tmp, so that a half-deleted layer is never taken for a whole one.

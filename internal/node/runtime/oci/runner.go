@@ -208,11 +208,11 @@ func isHybrid() bool {
 func withoutHybridMount(do func() error) error {
 	return mounts.OnThread(func() error {
 		err := unix.Unshare(unix.CLONE_NEWNS)
-		if err == nil { // or the unmount would spread to the node
+		if err == nil { // or the cover would spread to the node
 			err = unix.Mount("", filepath.Dir(hybridMount), "", unix.MS_SLAVE|unix.MS_REC, "")
 		}
-		if err == nil {
-			err = unix.Unmount(hybridMount, unix.MNT_DETACH)
+		if err == nil { // crun still makes folders there, which end with this namespace
+			err = unix.Mount("tmpfs", hybridMount, "tmpfs", 0, "mode=755")
 		}
 		if err != nil {
 			return fmt.Errorf("hide %s from crun: %w", hybridMount, err)
