@@ -24,6 +24,7 @@ import (
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/proxy"
 	"proa.dev/proa/internal/node/runtime"
+	"proa.dev/proa/internal/version"
 )
 
 // Config describes one node.
@@ -73,10 +74,8 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.complete(); err != nil {
 		return err
 	}
-	if c.CRISocket == "" {
-		if err := runtime.Ensure(ctx, c.Runtime); err != nil {
-			return fmt.Errorf("start the container runtime: %w", err)
-		}
+	if err := c.ensureRuntime(ctx); err != nil {
+		return err
 	}
 	client, err := newClient(c.Agent)
 	if err != nil {
@@ -90,7 +89,7 @@ func Run(ctx context.Context, c Config) error {
 	g.Go(func() error {
 		return agent.Run(ctx, agent.Config{
 			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
-			Client: client, CRIEndpoint: c.criEndpoint(), ServingCert: c.ServingCert, ClientCA: c.ClientCA,
+			Client: client, CRIEndpoint: c.criEndpoint(), ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA,
 			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, AdmitNetwork: admit, Options: c.Options, Log: c.Log,
 		})
 	})
@@ -101,7 +100,7 @@ func Run(ctx context.Context, c Config) error {
 func (c *Config) complete() (err error) {
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.Port = cmp.Or(c.Port, defaultPort)
-	c.Version = cmp.Or(c.Version, "v1.37.2+proa")
+	c.Version = cmp.Or(c.Version, version.Git)
 	c.ClusterDomain = cmp.Or(c.ClusterDomain, "cluster.local")
 	// The runtime is another process, with another working folder.
 	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
@@ -114,6 +113,17 @@ func (c *Config) complete() (err error) {
 		c.IP, err = FindIP()
 	}
 	return err
+}
+
+// ensureRuntime starts the built-in runtime, unless it runs already or the node uses another.
+func (c *Config) ensureRuntime(ctx context.Context) error {
+	if c.CRISocket != "" {
+		return nil
+	}
+	if err := runtime.Ensure(ctx, c.Runtime); err != nil {
+		return fmt.Errorf("start the container runtime: %w", err)
+	}
+	return nil
 }
 
 func (c *Config) criEndpoint() string {

@@ -7,12 +7,21 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/kubernetes"
+
+	"proa.dev/proa/internal/node/agent/evict"
 )
 
 // Config says who the node is and what it talks to.
@@ -25,8 +34,10 @@ type Config struct {
 
 	Client      kubernetes.Interface // authenticated as system:node:<Name>
 	CRIEndpoint string               // unix:///path or tcp://host:port
-	ServingCert tls.Certificate
-	ClientCA    *x509.CertPool
+	// ReviveRuntime, if set, starts the runtime again after it has gone away.
+	ReviveRuntime func(context.Context) error
+	ServingCert   tls.Certificate
+	ClientCA      *x509.CertPool
 
 	ClusterDNS    netip.Addr
 	ClusterDomain string
@@ -49,14 +60,17 @@ type Options struct {
 	StaticPodDir         string
 	ResolvConf           string
 	AllowedUnsafeSysctls []string
+	LogDir               string
 	LogMaxSize           string
 	LogMaxFiles          int
 }
 
+const defaultResolvConf = "/etc/resolv.conf"
+
 // withDefaults fills in what the user left out.
 func (o Options) withDefaults() Options {
 	o.MaxPods = cmp.Or(o.MaxPods, 110)
-	o.ResolvConf = cmp.Or(o.ResolvConf, "/etc/resolv.conf")
+	o.ResolvConf = cmp.Or(o.ResolvConf, defaultResolvConf)
 	o.LogMaxSize = cmp.Or(o.LogMaxSize, "10Mi")
 	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
 	if o.EvictionHard == nil {
@@ -77,6 +91,50 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.StaticPodDir, "pod-manifest-path", d.StaticPodDir, "folder of pod manifests that the node runs without the API server")
 	fs.StringVar(&o.ResolvConf, "resolv-conf", d.ResolvConf, "resolver settings that pods inherit")
 	fs.StringSliceVar(&o.AllowedUnsafeSysctls, "allowed-unsafe-sysctls", d.AllowedUnsafeSysctls, "unsafe sysctls that pods may set; a trailing * matches any suffix")
+	fs.StringVar(&o.LogDir, "pod-logs-dir", d.LogDir, "folder of the pods' logs; log collectors look in /var/log/pods (default: in the node's folder)")
 	fs.StringVar(&o.LogMaxSize, "container-log-max-size", d.LogMaxSize, "size at which a container's log is rotated")
 	fs.IntVar(&o.LogMaxFiles, "container-log-max-files", d.LogMaxFiles, "most log files kept for a container")
+}
+
+// settings are the options that need parsing, parsed.
+type settings struct {
+	taints      []corev1.Taint
+	reserved    corev1.ResourceList
+	thresholds  evict.Thresholds
+	logMaxBytes int64
+}
+
+// parse returns the settings, or every fault in the options.
+func (o Options) parse() (settings, error) {
+	s := settings{reserved: corev1.ResourceList{}}
+	errs := []error{metav1validation.ValidateLabels(o.Labels, field.NewPath("--node-labels")).ToAggregate()}
+	for _, text := range o.Taints {
+		pair, effect, _ := strings.Cut(text, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		if key == "" || !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
+			errs = append(errs, fmt.Errorf("--register-with-taints: %q is not key=value:effect, with NoSchedule, PreferNoSchedule or NoExecute", text))
+		}
+		s.taints = append(s.taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	for name, text := range o.SystemReserved {
+		amount, err := resource.ParseQuantity(text)
+		if err != nil || amount.Sign() < 0 || !slices.Contains([]string{"cpu", "memory", "ephemeral-storage"}, name) {
+			errs = append(errs, fmt.Errorf("--system-reserved: %s=%s is not an amount of cpu, memory or ephemeral-storage", name, text))
+		}
+		s.reserved[corev1.ResourceName(name)] = amount
+	}
+	size, err := resource.ParseQuantity(o.LogMaxSize)
+	if s.logMaxBytes = size.Value(); err != nil || s.logMaxBytes <= 0 {
+		errs = append(errs, fmt.Errorf("--container-log-max-size: %q is not a size such as 10Mi", o.LogMaxSize))
+	}
+	if o.LogMaxFiles < 2 {
+		errs = append(errs, errors.New("--container-log-max-files must be at least 2"))
+	}
+	if o.MaxPods < 0 {
+		errs = append(errs, errors.New("--max-pods must not be negative"))
+	}
+	if s.thresholds, err = evict.ParseThresholds(o.EvictionHard); err != nil {
+		errs = append(errs, fmt.Errorf("--eviction-hard: %w", err))
+	}
+	return s, errors.Join(errs...)
 }

@@ -164,6 +164,17 @@ func (e Env) expandAll(words []string) []string {
 	return out
 }
 
+// ExpandLiterals expands a command with those of the variables whose values the spec spells out.
+func ExpandLiterals(command []string, vars []corev1.EnvVar) []string {
+	env := Env{values: map[string]string{}}
+	for _, v := range vars {
+		if v.ValueFrom == nil {
+			env.set(v.Name, v.Value)
+		}
+	}
+	return env.expandAll(command)
+}
+
 // expand replaces $(NAME) by its value and $$ by $. An unknown name stays as written, since it may be meant for a shell.
 func expand(text string, lookup func(string) (string, bool)) string {
 	var out strings.Builder
