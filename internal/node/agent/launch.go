@@ -3,10 +3,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,6 +32,7 @@ type launch struct {
 	fieldPath      string
 	sandboxAttempt uint32
 	targetID       string
+	first          bool           // nothing has run in the sandbox yet
 	run            *lifecycle.Run // the worker's, once it is created
 }
 
@@ -41,6 +44,9 @@ func (w *worker) newLaunch(spec *corev1.Container, c *lifecycle.Container) *laun
 	if c.Current != nil {
 		l.run.Attempt = c.Current.Attempt + 1
 	}
+	l.first = !slices.ContainsFunc(slices.Collect(maps.Values(w.state.Containers)), func(other *lifecycle.Container) bool {
+		return other.Current != nil && other.Current.SandboxID == l.run.SandboxID
+	})
 	if target := w.state.Containers[l.targetName()]; target != nil && target.Running() {
 		l.targetID = server.RuntimeID(target.Current.ID)
 	}
@@ -86,7 +92,10 @@ func (l *launch) create() (id string, err error) {
 	if err != nil {
 		return "", startError{reasonConfig, err}
 	}
-	if err := w.life.Err(); err != nil {
+	if l.first && w.AdmitNetwork != nil && !l.pod.Spec.HostNetwork {
+		err = w.AdmitNetwork(w.life, l.pod.Pod, l.pod.IPs)
+	}
+	if err = cmp.Or(err, w.life.Err()); err != nil {
 		return "", err
 	}
 	if id, err = w.runtime.CreateContainer(context.WithoutCancel(w.ctx), l.run.SandboxID, config, sandbox); err != nil {
