@@ -170,3 +170,13 @@ func (s *Store) apply(op Op, revision int64) (event *Event, err error) {
 	s.next.replace(old, item, revision)
 	return &Event{Revision: revision, Old: old, New: item}, nil
 }
+
+// Check returns the reason that the store no longer follows its back end, or nil.
+func (s *Store) Check(ctx context.Context) error {
+	if err := s.backend.Sync(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure
+}

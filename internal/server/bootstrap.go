@@ -1,0 +1,113 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/store"
+)
+
+// self names the Service of the API server, and the ServiceCIDR that its address is from.
+const self = "kubernetes"
+
+// bootstrap writes what a cluster can't work without. It runs before admission is in place, so
+// that a webhook that is down can't keep the server from starting.
+func (s *Server) bootstrap(ctx context.Context) error {
+	snapshot := s.store.Snapshot()
+	if cidr := store.Get[*networkingv1.ServiceCIDR](snapshot, "", self); cidr != nil && cidr.Spec.CIDRs[0] != s.config.ServiceRanges[0].String() {
+		return fmt.Errorf("this cluster's Services have addresses from %s; set --service-cluster-ip-range to that, and add ranges as ServiceCIDR objects", cidr.Spec.CIDRs[0])
+	}
+	// The Service is written last, so a first start that was cut short is still a first start.
+	firstStart := store.Get[*corev1.Service](snapshot, metav1.NamespaceDefault, self) == nil && len(store.List[*corev1.ServiceAccount](snapshot, "")) == 0
+	var policy []control.Action
+	for _, obj := range s.auth.Objects(snapshot, firstStart) {
+		if obj.GetResourceVersion() == "" {
+			policy = append(policy, control.Create(obj))
+		} else {
+			policy = append(policy, control.Action{Verb: control.VerbUpdate, Object: obj})
+		}
+	}
+	client := &control.Client{Registry: s.registry, Manager: "kube-apiserver", User: &user.DefaultInfo{Name: user.APIServerUser}}
+	essentials := s.essentials(control.NewView(snapshot, s.registry.Catalog(), time.Now(), nil))
+	if err := client.Do(ctx, slices.Insert(essentials, 1, control.Together(policy...))...); err != nil {
+		return fmt.Errorf("write the cluster's first objects: %w", err)
+	}
+	return nil
+}
+
+// essentials is also a controller, which brings these objects back if they are deleted.
+func (s *Server) essentials(v *control.View) []control.Action {
+	var first []control.Action
+	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
+		first = append(first, ensure(v, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil))
+	}
+	for name, value := range map[string]int32{"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000} {
+		class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value, Description: "For the pods that the cluster itself needs."}
+		first = append(first, ensure(v, class, nil))
+	}
+	first = append(first, ensure(v, &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: self}}, func(c *networkingv1.ServiceCIDR) {
+		if len(c.Spec.CIDRs) < len(s.config.ServiceRanges) {
+			c.Spec.CIDRs = s.config.ServiceRanges.strings()
+		}
+	}))
+	return append([]control.Action{control.Together(first...)}, s.selfService(v)...)
+}
+
+// selfService is how pods find the API server.
+func (s *Server) selfService(v *control.View) []control.Action {
+	named := func(labels map[string]string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: self, Labels: maps.Clone(labels)}
+	}
+	address, port := s.advertised().Addr(), int32(s.advertised().Port())
+	var subsets []corev1.EndpointSubset
+	var endpoints []discoveryv1.Endpoint
+	if address.IsGlobalUnicast() { // no pod could reach a server on loopback
+		subsets = []corev1.EndpointSubset{{
+			Addresses: []corev1.EndpointAddress{{IP: address.String()}},
+			Ports:     []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}},
+		}}
+		endpoints = []discoveryv1.Endpoint{{Addresses: []string{address.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}}
+	}
+	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(map[string]string{discoveryv1.LabelServiceName: self}), AddressType: discoveryv1.AddressType(familyOf(address))}
+	service := &corev1.Service{
+		ObjectMeta: named(map[string]string{"component": "apiserver", "provider": self}),
+		Spec:       corev1.ServiceSpec{ClusterIP: nth(s.config.ServiceRanges[0], apiOffset).String()},
+	}
+	return []control.Action{
+		ensure(v, &corev1.Endpoints{ObjectMeta: named(map[string]string{discoveryv1.LabelSkipMirror: "true"})}, func(e *corev1.Endpoints) { e.Subsets = subsets }),
+		ensure(v, slice, func(e *discoveryv1.EndpointSlice) {
+			if e.Endpoints = nil; e.AddressType == slice.AddressType {
+				e.Endpoints = endpoints
+			}
+			e.Ports = []discoveryv1.EndpointPort{{Name: new("https"), Port: &port, Protocol: new(corev1.ProtocolTCP)}}
+		}),
+		ensure(v, service, func(svc *corev1.Service) {
+			svc.Spec.Ports = []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(port), Protocol: corev1.ProtocolTCP}}
+		}),
+	}
+}
+
+// ensure creates obj if nothing has its name, and keeps it as edit makes it. edit may be nil.
+func ensure[T store.Object](v *control.View, obj T, edit func(T)) control.Action {
+	if edit == nil {
+		edit = func(T) {}
+	}
+	key, _ := v.Schema().KeyOf(obj)
+	if item := v.Get(key); item != nil {
+		return control.Update(item.Object.(T), edit)
+	}
+	edit(obj)
+	return control.Create(obj)
+}

@@ -1,0 +1,84 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/pprof"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/component-base/metrics/legacyregistry"
+
+	"proa.dev/proa/internal/version"
+)
+
+// paths returns the handlers of what is not a resource. stopping ends when shutdown begins.
+func (s *Server) paths(stopping context.Context) map[string]http.Handler {
+	live := map[string]func(context.Context) error{
+		"ping":  func(context.Context) error { return nil },
+		"store": s.store.Check,
+	}
+	ready := maps.Clone(live)
+	ready["shutdown"] = func(context.Context) error { return stopping.Err() }
+	paths := map[string]http.Handler{
+		"/version": http.HandlerFunc(serveVersion), "/version/": http.HandlerFunc(serveVersion),
+		// The libraries keep their metrics, and the process's, in a global registry.
+		"/metrics": promhttp.HandlerFor(prometheus.Gatherers{s.metrics, legacyregistry.DefaultGatherer}, promhttp.HandlerOpts{}),
+	}
+	for name, checks := range map[string]map[string]func(context.Context) error{"healthz": live, "livez": live, "readyz": ready} {
+		paths["/"+name] = health(name, checks)
+		for check, run := range checks {
+			paths["/"+name+"/"+check] = health(name, map[string]func(context.Context) error{check: run})
+		}
+	}
+	if s.config.Profiling {
+		paths["/debug/pprof/"] = http.HandlerFunc(pprof.Index)
+		paths["/debug/pprof/profile"] = http.HandlerFunc(pprof.Profile)
+		paths["/debug/pprof/trace"] = http.HandlerFunc(pprof.Trace)
+	}
+	maps.Copy(paths, s.auth.Paths())
+	return paths
+}
+
+// health answers as stock does. Anyone may ask, so it does not say why a check failed.
+func health(name string, checks map[string]func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var report strings.Builder
+		healthy := true
+		for _, check := range slices.Sorted(maps.Keys(checks)) {
+			switch {
+			case slices.Contains(r.URL.Query()["exclude"], check):
+				fmt.Fprintf(&report, "[+]%s excluded: ok\n", check)
+			case checks[check](r.Context()) == nil:
+				fmt.Fprintf(&report, "[+]%s ok\n", check)
+			default:
+				fmt.Fprintf(&report, "[-]%s failed: reason withheld\n", check)
+				healthy = false
+			}
+		}
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		switch {
+		case !healthy:
+			http.Error(w, report.String()+name+" check failed", http.StatusInternalServerError)
+		case r.URL.Query().Has("verbose"):
+			fmt.Fprintf(w, "%s%s check passed\n", report.String(), name)
+		default:
+			fmt.Fprint(w, "ok")
+		}
+	}
+}
+
+func serveVersion(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(apiversion.Info{
+		Major: version.Major, Minor: version.Minor, EmulationMajor: version.Major, EmulationMinor: version.Minor, GitVersion: version.Git,
+		GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
+	})
+}
