@@ -1,0 +1,36 @@
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+VERSION := $(shell sed -n 's/^\tProa = "\(.*\)"$$/\1/p' internal/version/version.go)
+# The Kubernetes libraries choose features by this version, and kubectl reports it.
+STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
+	-X $p.gitVersion=v1.37.2+proa.$(VERSION) -X $p.gitMajor=1 -X $p.gitMinor=37)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LINT := $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0)
+
+.PHONY: build up demo test lint hello crun busybox
+
+build: ## Write bin/proa
+	go build -ldflags '$(strip $(STAMP))' -o bin/proa ./cmd/proa
+
+up: crun build ## Run a cluster on this machine; pass flags as ARGS
+	$(SUDO) bin/proa up $(ARGS)
+
+demo: crun build hello ## Deploy examples/hello in a sandbox, call it and clean up
+	$(SUDO) examples/hello/demo.sh bin/proa bin/images
+
+test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are skipped without it
+	go test -timeout 30m ./...
+
+lint:
+	$(LINT) run
+
+hello: ## Write the example's image to bin/images, with no registry
+	GOOS=linux go build -o bin/hello ./examples/hello
+	go run ./examples/hello/image bin/hello bin/images/hello.tar
+
+crun:
+	@command -v crun >/dev/null || command -v runc >/dev/null || $(SUDO) scripts/install-package crun
+
+busybox:
+	@{ test -x /bin/busybox && ! ldd /bin/busybox >/dev/null 2>&1; } || $(SUDO) scripts/install-package busybox-static

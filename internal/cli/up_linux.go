@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"proa.dev/proa/internal/node"
+	"proa.dev/proa/internal/node/network"
+	"proa.dev/proa/internal/node/runtime"
+	"proa.dev/proa/internal/pki"
+	"proa.dev/proa/internal/sandbox"
+	"proa.dev/proa/internal/server"
+	"proa.dev/proa/internal/standalone"
+)
+
+// runInternalProcess never returns in a process that proa started for a job of its own.
+func runInternalProcess() {
+	runtime.Main()
+	sandbox.Main()
+}
+
+func upCommand() *cobra.Command {
+	control, machine := server.Defaults(), node.Config{}
+	cmd := &cobra.Command{
+		Use: "up", Short: "Run a whole cluster on this machine", Args: usage(cobra.NoArgs),
+		Long: "Run a whole cluster on this machine, in the foreground. Its pods keep running when it stops.",
+	}
+	control.AddFlags(cmd.Flags())
+	addNodeFlags(cmd.Flags(), &machine)
+	logger := addLogFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		control.Log = logger()
+		machine.Log = control.Log
+		return standalone.Up(cmd.Context(), control, machine, func(url string) {
+			printNextSteps(cmd.OutOrStdout(), "The cluster is ready at "+url+". Ctrl-C stops proa and leaves pods running.", control.DataDir,
+				"kubectl get nodes", "kubectl create deployment web --image=nginx", "kubectl get pods --watch")
+		})
+	}
+	return cmd
+}
+
+func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
+	config.AddFlags(flags)
+	flags.StringVar(&config.Name, "hostname-override", "", "the node's `name` (default: the machine's)")
+	flags.StringVar(&config.RunDir, "run-dir", "/run/proa", "`folder` for the node's sockets and mounts")
+	flags.StringSliceVar(&config.Disable, "disable", nil, "`services` to leave to other programs: "+strings.Join(network.Services(), ", "))
+	flags.BoolVar(&config.Runtime.PreferImported, "prefer-imported-images", false,
+		"let imported images stand in for their registries, so that pull policy Always works offline")
+}
+
+// sandboxNodeCommand is what each node of a sandbox runs. It shares a disk with the control plane, so needs no token.
+func sandboxNodeCommand() *cobra.Command {
+	var config node.Config
+	cmd := &cobra.Command{Use: "node", Hidden: true, Args: usage(cobra.NoArgs)}
+	addNodeFlags(cmd.Flags(), &config)
+	dataDir := cmd.Flags().String("data-dir", "", "the node's data `folder`")
+	pkiDir := cmd.Flags().String("pki-dir", "", "`folder` of the cluster's keys")
+	url := cmd.Flags().String("server", "", "the API server's `URL`")
+	logger := addLogFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		keys, err := pki.Load(*pkiDir)
+		if err != nil {
+			return err
+		}
+		config.Log = logger()
+		return standalone.Node(cmd.Context(), config, *dataDir, keys, *url)
+	}
+	return cmd
+}
