@@ -27,7 +27,10 @@ func claimFolder(files vfs.FS, dir string) (lock io.Closer, isNew bool, err erro
 		return nil, false, fmt.Errorf("another proa server is using %s; stop it, or pick another folder with --data-dir", dir)
 	}
 	err = checkFormat(files, dir)
-	if isNew = errors.Is(err, fs.ErrNotExist); err != nil && !isNew {
+	if isNew = errors.Is(err, fs.ErrNotExist); isNew {
+		err = files.MkdirAll(files.PathJoin(dir, "db"), 0o700) // it holds Secrets, and dir may be open to all
+	}
+	if err != nil {
 		return nil, false, errors.Join(err, lock.Close())
 	}
 	return lock, isNew, nil
