@@ -38,6 +38,7 @@ func Up(ctx context.Context, control server.Config, machine node.Config, ready f
 	}
 	if strings.HasPrefix(control.Listen, ":") { // on every address, so on the node's
 		control.AdvertiseAddress = cmp.Or(control.AdvertiseAddress, machine.IP)
+	machine.ClusterDNS, machine.PodRanges = control.ClusterDNS(), control.PodRanges
 	}
 
 	// Once it has started, the server outlasts the node, whose last words it has to hear.
