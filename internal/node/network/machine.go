@@ -84,6 +84,16 @@ func ClaimAddress(a netip.Addr) error {
 	}})
 }
 
+// listWhole asks again when the kernel's list changed while it was being read.
+func listWhole[T any](list func() ([]T, error)) (all []T, err error) {
+	for range 100 {
+		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return all, err
+}
+
 func named(name string) netlink.LinkAttrs {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = name

@@ -170,3 +170,20 @@ func addAddress(t *testing.T, pod *nettest.Host, a netip.Addr) {
 		return netlink.AddrAdd(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}, hostAddr(a))
 	}))
 }
+
+// The kernel finishes adding an IPv6 address in the background, and is slowest to when many pods come at once.
+func TestIPv6WorksAsSoonAsAttachReturns(t *testing.T) {
+	p := openPods(t, t.TempDir(), "fd00:244::/64")
+	(*nettest.Host)(nil).Serve(t, "node", 80)
+	var wg sync.WaitGroup
+	for i := range 20 {
+		h := nettest.NewHost(t)
+		wg.Go(func() {
+			_, err := p.Attach(fmt.Sprint(i), h.Path(), nil)
+			if got := h.Ask("udp", "[fd00:244::1]:80", nettest.Patience/4); err != nil || !strings.HasPrefix(got, "node saw") {
+				t.Errorf("pod %d: got %q (%v)", i, got, err)
+			}
+		})
+	}
+	wg.Wait()
+}

@@ -44,7 +44,7 @@ func Withdraw(service string) error {
 // proxy made. Stop them and the runtime first, or they put things back. Kernel
 // parameters stay as they are, since other programs may have come to rely on them.
 func Remove() error {
-	links, err := netlink.LinkList()
+	links, err := listWhole(netlink.LinkList)
 	errs := []error{err}
 	for _, link := range links { // first, so that no pod outlasts its policies
 		if name := link.Attrs().Name; strings.HasPrefix(name, podLinkPrefix) {

@@ -37,7 +37,9 @@ func routesFor(p plan, tunnel int) (routes []netlink.Route) {
 
 // setRoutes makes want the only routes of their owner. One that fails does not hold up the others.
 func setRoutes(owner netlink.RouteProtocol, want []netlink.Route) error {
-	have, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: owner}, netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
+	have, err := listWhole(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: owner}, netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
+	})
 	if err != nil {
 		return fmt.Errorf("list routes: %w", err)
 	}
@@ -82,7 +84,7 @@ func isSubnet(route netlink.Route) bool {
 }
 
 func subnets() (links []netip.Prefix, err error) {
-	routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	routes, err := listWhole(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list routes: %w", err)
 	}

@@ -82,6 +82,12 @@ func plug(name, netnsPath string, ends []linkEnds) error {
 // outright, so the first packet waits for no ARP or neighbour discovery.
 func connect(h *netlink.Handle, link netlink.Link, self, peer netip.Addr, peerMAC net.HardwareAddr) error {
 	index := link.Attrs().Index
+	if self.Is6() { // the kernel adds this route itself, but in the background, and drops packets meanwhile
+		local := &netlink.Route{LinkIndex: index, Dst: ipNet(single(self)), Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL}
+		if err := h.RouteAppend(local); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
 		h.AddrAdd(link, hostAddr(self)),
 		h.RouteReplace(&netlink.Route{LinkIndex: index, Dst: ipNet(single(peer)), Scope: netlink.SCOPE_LINK}),
