@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/admit"
 	"proa.dev/proa/internal/node/agent/lifecycle"
@@ -32,7 +33,7 @@ func (w *worker) admit(now time.Time) {
 	}
 	switch outcome {
 	case admit.Granted:
-		w.pod, w.state.StartTime = w.wanted, now
+		w.pod, w.state.StartTime = w.wanted, ptr.Deref(w.wanted.Status.StartTime, metav1.NewTime(now)).Time
 	case admit.Soon: // the ledger wakes us
 	default:
 		w.state.Finish(lifecycle.End{KillAt: now, Reason: refusal.Reason, Message: "Pod was rejected: " + refusal.Message})

@@ -95,6 +95,7 @@ func (a *agent) startWorker(ctx context.Context, pod *corev1.Pod, static bool) *
 	a.workers[pod.UID] = w
 	a.mu.Unlock()
 	a.running.Go(func() {
+		defer close(w.done)
 		w.run(left)
 		a.mu.Lock()
 		defer a.mu.Unlock()

@@ -73,7 +73,6 @@ func (a *agent) newWorker(ctx context.Context, pod *corev1.Pod, static bool) *wo
 
 // run drives the pod until it is gone, or the agent stops.
 func (w *worker) run(left *remains) {
-	defer close(w.done)
 	defer w.reader.Close()
 	defer w.endLife()
 	if !w.resume(left) {
@@ -173,7 +172,10 @@ func (w *worker) see(record *corev1.Pod) {
 	}
 	for spec := range lifecycle.Containers(record) {
 		if was := lifecycle.Find(old, spec.Name); was != nil && was.Image != spec.Image {
-			w.state.Container(spec.Name).Failure = nil // the old image's back-off doesn't apply
+			c := w.state.Container(spec.Name) // to which the old image's back-offs don't apply
+			if c.Failure = nil; c.Current != nil {
+				c.Current.Crashes = 0
+			}
 		}
 	}
 }
