@@ -115,7 +115,7 @@ func settle(c Config) (*cgroup.Hierarchy, error) {
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // needs a capability that a nested node may lack
 	hierarchy, err := cgroup.Detect()
 	if err == nil && underSystemd() {
-		err = hierarchy.Group(ownCgroup).Join()
+		err = hierarchy.Group(ownCgroup).Add(os.Getpid())
 	}
 	return hierarchy, errors.Join(err, os.WriteFile(filepath.Join(c.Dir, inUseFile), nil, 0o600))
 }
@@ -130,12 +130,17 @@ func removeOwnCgroup() error {
 		return nil
 	}
 	hierarchy, err := cgroup.Detect()
-	if err == nil {
-		if err = hierarchy.Group(ownCgroup).Remove(); errors.Is(err, unix.EBUSY) {
-			return nil // the daemon of another data folder is in it
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	group := hierarchy.Group(ownCgroup)
+	for range 100 { // the daemon gives up its lock a moment before it is gone
+		if group.Empty() {
+			return group.Remove()
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+	return nil // the daemon of another data folder is in it
 }
 
 // listen makes a socket that only root can use, from its first moment: whoever can use it is root.

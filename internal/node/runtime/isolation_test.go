@@ -161,10 +161,20 @@ func TestVolumes(t *testing.T) {
 		c.Devices = []*cri.Device{{HostPath: "/dev/zero", ContainerPath: "/dev/blank", Permissions: "r"}}
 	}), "3")
 
+	check(t, os.MkdirAll("/run/cdi", 0o755))
+	check(t, os.WriteFile("/run/cdi/test.json", []byte(`{"cdiVersion": "0.5.0", "kind": "example.test/gpu", "devices": [{"name": "first",
+		"containerEdits": {"env": ["GPU=1"], "deviceNodes": [{"path": "/dev/gpu", "hostPath": "/dev/zero"}]}}]}`), 0o600))
+	claiming := func(name string) with {
+		return func(c *cri.ContainerConfig) { c.CDIDevices = []*cri.CDIDevice{{Name: name}} }
+	}
+	equal(t, "a CDI device", p.run(t, "head -c$GPU /dev/gpu | wc -c", claiming("example.test/gpu=first")), "1")
+	_, err := p.create(t, "true", claiming("example.test/gpu=second"))
+	contains(t, "an unknown one", err, "gpu=second")
+
 	propagating := func(dir string, how cri.MountPropagation) with {
 		return mounted(&cri.Mount{ContainerPath: "/v", HostPath: dir, Propagation: how})
 	}
-	_, err := p.create(t, "true", propagating(outer, cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER))
+	_, err = p.create(t, "true", propagating(outer, cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER))
 	contains(t, "from a private mount", err, "mount --make-rshared "+outer)
 	follower := p.start(t, "exec sleep 999", propagating(shared, cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER))
 	loner := p.start(t, "exec sleep 999", propagating(shared, cri.MountPropagation_PROPAGATION_PRIVATE))

@@ -147,6 +147,7 @@ func TestContainersOutliveTheDaemon(t *testing.T) {
 	talker := p.start(t, await+"seq 1000; touch /flags/spoke; seq 1001 50000; exec sleep 999", shared)
 	quitter, unstarted := p.start(t, await+"exit 1", shared), must(p.create(t, "pidof sleep"))(t)
 	done := p.start(t, "exit 5")
+	typist := p.start(t, await+"echo on a terminal; read line", shared, func(c *cri.ContainerConfig) { c.Tty = true })
 	n.exited(t, done)
 
 	n.killDaemon(t)
@@ -159,6 +160,8 @@ func TestContainersOutliveTheDaemon(t *testing.T) {
 	equal(t, "lines", strings.Count(n.output(t, talker), "\n"), 50000)
 	equal(t, "an earlier exit", n.statusOf(t, done).ExitCode, 5)
 	n.exited(t, quitter)
+	n.prints(t, typist, "on a terminal")
+	equal(t, "after its terminal's reader died", n.statusOf(t, typist).State, cri.ContainerState_CONTAINER_RUNNING)
 	eventually(t, "it sleeps", func() bool { return n.exec(t, talker, "pidof sleep") != "" })
 	must(n.StartContainer(t.Context(), &cri.StartContainerRequest{ContainerId: unstarted}))(t)
 	equal(t, "looking for its neighbour", n.exited(t, unstarted).Reason, "Completed")
@@ -204,5 +207,18 @@ func BenchmarkPodStart(b *testing.B) {
 		b.StopTimer()
 		must(n.RemovePodSandbox(b.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: p.id}))(b)
 		b.StartTimer()
+	}
+}
+
+func TestTheDaemonLeavesItsSystemdUnit(t *testing.T) {
+	check(t, os.MkdirAll("/run/systemd/system", 0o755))
+	t.Cleanup(func() { check(t, os.RemoveAll("/run/systemd")) })
+	t.Setenv("NOTIFY_SOCKET", "/run/systemd/notify") // crun would wait on it
+	n := startNode(t)
+	equal(t, "a pod", n.runPod(t).run(t, "echo ran"), "ran")
+	for line := range strings.Lines(read(fmt.Sprintf("/proc/%d/cgroup", n.daemonPid(t)))) {
+		if strings.Contains(line, "name=systemd") || read("/sys/fs/cgroup/cgroup.controllers") != "" {
+			contains(t, "cgroup", line, ":"+ownCgroup)
+		}
 	}
 }

@@ -98,7 +98,7 @@ func (s *service) recoverContainer(c *container) (err error) {
 		}
 		return nil
 	}
-	c.streams, err = stdio.Resume(c.runDir, c.status.Load().LogPath, c.options)
+	c.streams, err = stdio.Resume(c.runDir, c.status.Load().LogPath, c.options, oci.AdoptTerminal(c.id, c.runDir))
 	if c.state() == cri.ContainerState_CONTAINER_CREATED { // the daemon died as it started
 		err = errors.Join(err, c.update(func(st *cri.ContainerStatus) {
 			st.State, st.StartedAt = cri.ContainerState_CONTAINER_RUNNING, time.Now().UnixNano()

@@ -6,7 +6,6 @@ package cgroup
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,7 +80,7 @@ func (h *Hierarchy) Group(path string) Group { return Group{path, h} }
 const hybrid = ""
 
 func (g Group) manager(without ...string) cgroups.Manager {
-	config := &cgroups.Cgroup{Path: g.Path, Resources: &cgroups.Resources{SkipDevices: true}}
+	config := &cgroups.Cgroup{Path: g.Path, Resources: &cgroups.Resources{}}
 	if g.hierarchy.V2 {
 		m, _ := v2.NewManager(config, filepath.Join(v2.UnifiedMountpoint, g.Path)) // fails only when it must find the path
 		return m
@@ -105,8 +104,8 @@ func (g Group) Create() error {
 	return nil
 }
 
-// Join moves the calling process into the cgroup.
-func (g Group) Join() error { return g.manager().Apply(os.Getpid()) }
+// Add moves a process into the cgroup, making it if need be.
+func (g Group) Add(pid int) error { return g.manager().Apply(pid) }
 
 // Limit applies the limits that are not zero. A negative one lifts the limit.
 func (g Group) Limit(r *cri.LinuxContainerResources) error {
@@ -157,21 +156,26 @@ func (g Group) OOMKilled() bool {
 	return err == nil && kills > 0
 }
 
+// Empty reports whether no process is in the cgroup or below it.
+func (g Group) Empty() bool {
+	pids, _ := g.manager().GetAllPids() // none if it does not exist
+	return len(pids) == 0
+}
+
 // Kill sends SIGKILL to every process in the cgroup and below it.
 func (g Group) Kill() error {
 	m := g.manager()
 	if g.hierarchy.V2 && cgroups.WriteFile(m.Path(""), "cgroup.kill", "1") == nil {
 		return nil
 	}
-	pids, err := m.GetAllPids()
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(pids) == 0 {
+	if g.Empty() {
 		return nil
 	}
 	// Frozen processes can't fork, nor exit and leave their IDs to others.
 	if m.Freeze(cgroups.Frozen) == nil {
 		defer func() { _ = m.Freeze(cgroups.Thawed) }()
 	}
-	pids, err = m.GetAllPids()
+	pids, err := m.GetAllPids()
 	for _, pid := range pids {
 		if pid > 0 {
 			_ = unix.Kill(pid, unix.SIGKILL)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -115,6 +116,7 @@ func describe(src source) (Image, []v1.Hash, error) {
 	}
 	img := Image{ID: src.id(), Defaults: Defaults{
 		Entrypoint: c.Entrypoint, Cmd: c.Cmd, Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal,
+		Volumes: slices.Sorted(maps.Keys(c.Volumes)),
 	}}
 	for _, id := range diffIDs {
 		if id.Algorithm != "sha256" {

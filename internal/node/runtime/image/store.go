@@ -43,6 +43,7 @@ type Image struct {
 // Defaults is how an image asks to be run.
 type Defaults struct {
 	Entrypoint, Cmd, Env         []string
+	Volumes                      []string // folders that it expects to write to
 	User, WorkingDir, StopSignal string
 }
 

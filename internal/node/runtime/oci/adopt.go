@@ -14,25 +14,60 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// openPid returns a handle on the process that a file names, if it is still in the container's cgroup.
+// Otherwise the process has ended, and its ID may be another's.
+func openPid(id, file string) (pid, pidfd int, ok bool) {
+	pid, err := readPid(file)
+	if err == nil {
+		pidfd, err = unix.PidfdOpen(pid, 0)
+	}
+	if err != nil {
+		return 0, 0, false
+	}
+	if cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)); !bytes.Contains(cgroups, []byte(id)) {
+		_ = unix.Close(pidfd)
+		return 0, 0, false
+	}
+	return pid, pidfd, true
+}
+
+// KeepTerminal starts a pause program that holds a container's terminal open, so that it does not hang up if the
+// daemon dies. The caller moves the process into the container's cgroup, with which it ends.
+func (r *Runner) KeepTerminal(bundle, pause string, terminal *os.File) (*Process, error) {
+	keeper, err := r.Spawn([]string{pause}, nil, terminal)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(bundle, keeperFile), []byte(strconv.Itoa(keeper.Pid)), 0o600); err != nil {
+		keeper.Signal(unix.SIGKILL)
+		return nil, err
+	}
+	return keeper, nil
+}
+
+// AdoptTerminal takes back the terminal that KeepTerminal kept, or returns nil.
+func AdoptTerminal(id, bundle string) *os.File {
+	_, keeper, ok := openPid(id, filepath.Join(bundle, keeperFile))
+	if !ok {
+		return nil
+	}
+	defer unix.Close(keeper)
+	fd, err := unix.PidfdGetfd(keeper, 0, 0)
+	if err != nil {
+		return nil
+	}
+	return pollable(fd, "terminal")
+}
+
 // Adopt follows a container that an earlier daemon started. It returns nil if the container has ended.
 // The process is no longer our child, so a pidfd stands in for wait.
 func Adopt(id, bundle string) *Process {
-	pid, err := readPid(filepath.Join(bundle, pidFile))
-	if err != nil {
+	pid, fd, ok := openPid(id, filepath.Join(bundle, pidFile))
+	if !ok {
 		return nil
 	}
-	fd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return nil
-	}
-	_ = unix.SetNonblock(fd, true) // so that waiting takes no thread
-	pidfd := os.NewFile(uintptr(fd), "pidfd")
-	conn, err := pidfd.SyscallConn()
-	// The ID may have passed to another process. The container's own is in a cgroup named after it.
-	if cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)); err != nil || !bytes.Contains(cgroups, []byte(id)) {
-		pidfd.Close()
-		return nil
-	}
+	pidfd := pollable(fd, "pidfd")
+	conn, _ := pidfd.SyscallConn() // fails only for a nil file
 	p := &Process{Pid: pid, done: make(chan struct{}), signal: func(sig unix.Signal, _ bool) {
 		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), sig, nil, 0) })
 	}}

@@ -68,6 +68,11 @@ func receiveTerminal(console *net.UnixListener) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	_ = unix.SetNonblock(fds[0], true) // so that reads obey deadlines and Close
-	return os.NewFile(uintptr(fds[0]), "terminal"), nil
+	return pollable(fds[0], "terminal"), nil
+}
+
+// pollable returns a file whose reads take no thread, and obey deadlines and Close.
+func pollable(fd int, name string) *os.File {
+	_ = unix.SetNonblock(fd, true)
+	return os.NewFile(uintptr(fd), name)
 }

@@ -27,8 +27,9 @@ import (
 )
 
 const (
-	specFile = "config.json"
-	pidFile  = "pid"
+	specFile   = "config.json"
+	pidFile    = "pid"
+	keeperFile = "terminal-keeper"
 	// hybridMount is where a machine on cgroup v1 may also mount v2.
 	hybridMount = "/sys/fs/cgroup/unified"
 	// patience is how long crun or runc may take, as when a volume's server does not answer.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"path/filepath"
 	"slices"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -107,62 +105,4 @@ func propagationOf(m *cri.Mount) (string, error) {
 		return "rslave", nil
 	}
 	return "", fmt.Errorf("mountPropagation needs a shared mount; run `mount --make-rshared %s` on the node", holder.Mountpoint)
-}
-
-// setDevices denies every device but the harmless ones that crun and runc add, and those that were granted.
-func setDevices(s *specs.Spec, c Container) error {
-	if len(c.Config.GetCDIDevices()) > 0 {
-		return fmt.Errorf("CDI device %q: the built-in runtime does not support CDI; use containerd or CRI-O through --cri-socket", c.Config.CDIDevices[0].Name)
-	}
-	privileged := c.security().GetPrivileged()
-	s.Linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: privileged, Access: "rwm"}}}
-	for _, granted := range c.Config.GetDevices() {
-		devices, err := findDevices(granted.HostPath, granted.ContainerPath)
-		if err != nil || len(devices) == 0 {
-			return errors.Join(fmt.Errorf("%s is not a device, nor a folder of them", granted.HostPath), err)
-		}
-		for _, d := range devices {
-			rule := specs.LinuxDeviceCgroup{Allow: true, Type: d.Type, Major: &d.Major, Minor: &d.Minor, Access: cmp.Or(granted.Permissions, "rwm")}
-			s.Linux.Resources.Devices = append(s.Linux.Resources.Devices, rule)
-		}
-		s.Linux.Devices = append(s.Linux.Devices, devices...)
-	}
-	if !privileged {
-		return nil
-	}
-	all, err := findDevices("/dev", "/dev")
-	for _, d := range all {
-		taken := slices.ContainsFunc(s.Linux.Devices, func(other specs.LinuxDevice) bool { return other.Path == d.Path })
-		if !taken && d.Path != "/dev/console" && d.Path != "/dev/ptmx" { // those belong to the container's own terminals
-			s.Linux.Devices = append(s.Linux.Devices, d)
-		}
-	}
-	return err
-}
-
-// findDevices describes the devices at or below from as they are to appear at to.
-func findDevices(from, to string) (devices []specs.LinuxDevice, err error) {
-	if from, err = filepath.EvalSymlinks(from); err != nil {
-		return nil, err
-	}
-	err = filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
-		if path == "/dev/pts" || path == "/dev/shm" || path == "/dev/mqueue" {
-			return fs.SkipDir
-		}
-		var stat unix.Stat_t
-		if err != nil || entry.Type()&fs.ModeDevice == 0 || unix.Stat(path, &stat) != nil {
-			return nil // devices come and go
-		}
-		kind := "b"
-		if entry.Type()&fs.ModeCharDevice != 0 {
-			kind = "c"
-		}
-		devices = append(devices, specs.LinuxDevice{
-			Path: filepath.Join("/", to, strings.TrimPrefix(path, from)), Type: kind,
-			Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)),
-			FileMode: new(fs.FileMode(stat.Mode).Perm()), UID: &stat.Uid, GID: &stat.Gid,
-		})
-		return nil
-	})
-	return devices, err
 }

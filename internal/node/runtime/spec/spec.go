@@ -64,7 +64,7 @@ func (h *Host) Build(c Container) (*specs.Spec, error) {
 	}
 	// Capabilities come before seccomp, whose default profile depends on them.
 	for _, step := range []func(*specs.Spec, Container) error{
-		setCommand, setEnvironment, setUser, setMounts, setDevices, h.setCapabilities, h.setConfinement,
+		setCommand, setEnvironment, setUser, setMounts, setDevices, setCDIDevices, h.setCapabilities, h.setConfinement,
 	} {
 		if err := step(s, c); err != nil {
 			return nil, err

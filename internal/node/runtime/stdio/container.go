@@ -4,7 +4,6 @@
 package stdio
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -56,29 +55,35 @@ func Start(dir, logPath string, options Options, run func(oci.Stdio) (terminal *
 			err = c.openPipes(dir)
 		}
 	}
+	var terminal *os.File
 	if err == nil {
-		c.terminal, err = run(theirs)
+		terminal, err = run(theirs)
 	}
 	closeAll(theirs.In, theirs.Out, theirs.Err)
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
-	if c.terminal != nil {
-		c.input = c.terminal
-		c.collect(c.terminal, 0)
-	}
+	c.useTerminal(terminal)
 	return c, nil
 }
 
-// Resume picks up the streams of a container that an earlier daemon started. A terminal closed with that daemon.
+func (c *Container) useTerminal(terminal *os.File) {
+	if terminal != nil {
+		c.terminal, c.input = terminal, terminal
+		c.collect(terminal, 0)
+	}
+}
+
+// Resume picks up the streams of a container that an earlier daemon started.
 // The Container is usable even if there is an error.
-func Resume(dir, logPath string, options Options) (*Container, error) {
+func Resume(dir, logPath string, options Options, terminal *os.File) (*Container, error) {
 	c := newContainer(logPath, options)
 	err := c.log.reopen()
 	if !options.Terminal {
 		err = errors.Join(err, c.openPipes(dir))
 	}
+	c.useTerminal(terminal)
 	return c, err
 }
 
@@ -142,7 +147,7 @@ func (c *Container) Close() {
 		c.streams[i].flush()
 	}
 	c.log.swap(nil)
-	closeAll(cmp.Or(c.terminal, c.input))
+	closeAll(c.input)
 	close(c.ended)
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -32,6 +33,8 @@ func (s *service) writePauseRoot() (string, error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(root, mountPoint), 0o755))
 	}
 	next := filepath.Join(root, "next") // a program can't be written to while pods run it
+	syscall.ForkLock.RLock()            // nor be run while a child, on its way to exec, holds it open for writing
+	defer syscall.ForkLock.RUnlock()
 	return root, errors.Join(err, os.WriteFile(next, program, 0o755), os.Rename(next, filepath.Join(root, pauseName)))
 }
 
@@ -92,4 +95,19 @@ func (s *service) stopPause(p *pod) error {
 	}
 	group := s.pauseCgroup(p)
 	return errors.Join(group.Kill(), group.Remove(), s.runner.Forget(p.id))
+}
+
+func (s *service) keepTerminal(c *container, terminal *os.File) error {
+	root, err := s.pauseRoot()
+	if err != nil {
+		return err
+	}
+	keeper, err := s.runner.KeepTerminal(c.runDir, filepath.Join(root, pauseName), terminal)
+	if err != nil {
+		return err
+	}
+	if err = c.cgroup.Add(keeper.Pid); err != nil {
+		keeper.Signal(unix.SIGKILL)
+	}
+	return err
 }
