@@ -22,6 +22,7 @@ import (
 
 	"proa.dev/proa/internal/node/agent"
 	"proa.dev/proa/internal/node/network"
+	"proa.dev/proa/internal/node/network/watch"
 	"proa.dev/proa/internal/node/proxy"
 	"proa.dev/proa/internal/node/runtime"
 	"proa.dev/proa/internal/version"
@@ -77,7 +78,9 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.ensureRuntime(ctx); err != nil {
 		return err
 	}
-	client, err := newClient(c.Agent)
+	api := rest.CopyConfig(c.Agent)
+	api.Wrap(watch.Redial(slog.New(slog.DiscardHandler))) // the lease's renewal says that the server is away
+	client, err := newClient(api)
 	if err != nil {
 		return err
 	}
