@@ -37,6 +37,7 @@ func TestSecurityContext(t *testing.T) {
 		{"user and groups", "id -u; id -G; grep CapEff /proc/1/status", "1000\n2000 7\nCapEff:\t0000000000000000",
 			&security{RunAsUser: id64(1000), RunAsGroup: id64(2000), SupplementalGroups: []int64{7}}},
 		{"any user reopens its output", "echo hello >/dev/stdout", "hello", &security{RunAsUser: id64(1000)}},
+		{"no file of ours", "ls /proc/1/fd; echo .", "0\n1\n2\n.", &security{}},
 		{"read-only root", "touch /file", "Read-only", &security{ReadonlyRootfs: true}},
 		{"no new privileges", "grep NoNewPrivs /proc/1/status", "1", &security{NoNewPrivs: true}},
 		{"masked path", "wc -c </etc/passwd; echo .", "0\n.", &security{MaskedPaths: []string{"/etc/passwd", "/proc/acpi"}}},

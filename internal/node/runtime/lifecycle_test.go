@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -221,4 +223,36 @@ func TestTheDaemonLeavesItsSystemdUnit(t *testing.T) {
 			contains(t, "cgroup", line, ":"+ownCgroup)
 		}
 	}
+}
+
+func TestAKillDuringABurstLeaksNothing(t *testing.T) {
+	n := startNode(t)
+	events := must(n.GetContainerEvents(t.Context(), &cri.GetEventsRequest{}))(t)
+	must(events.Header())(t)
+	var burst sync.WaitGroup
+	for range 12 {
+		burst.Go(func() { // any step may fail
+			config := n.podConfig()
+			resp, _ := n.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: config})
+			id, _ := (&sandbox{n, resp.GetPodSandboxId(), config}).create(t, "exec sleep 999")
+			_, _ = n.StartContainer(t.Context(), &cri.StartContainerRequest{ContainerId: id})
+		})
+	}
+	for created := 0; created < 4; {
+		if must(events.Recv())(t).ContainerEventType == cri.ContainerEventType_CONTAINER_CREATED_EVENT {
+			created++
+		}
+	}
+	n.killDaemon(t)
+	burst.Wait()
+	n.connect(t)
+
+	running := must(n.ListContainers(t.Context(), &cri.ListContainersRequest{Filter: &cri.ContainerFilter{
+		State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING},
+	}}))(t).Containers
+	eventually(t, "each process is a known container", func() bool {
+		sleepers := slices.DeleteFunc(must(filepath.Glob("/proc/[0-9]*/comm"))(t), func(comm string) bool { return read(comm) != "sleep\n" })
+		return len(sleepers) == len(running)
+	})
+	check(t, os.Truncate(n.config.logFile(), 0)) // it may have mentioned a half-written record
 }

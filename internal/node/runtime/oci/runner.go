@@ -50,13 +50,25 @@ func Find() (string, error) {
 type Runner struct {
 	state, scratch string
 	reaper         *reaper
+	lock           *os.File // inherited by each run of crun, so it stays locked until the last has finished
 }
 
-// NewRunner returns a Runner that keeps its files in dir.
-func NewRunner(dir string) (*Runner, error) {
-	r := &Runner{state: filepath.Join(dir, "state"), scratch: filepath.Join(dir, "tmp")}
-	err := errors.Join(os.RemoveAll(r.scratch), os.MkdirAll(r.state, 0o711), os.MkdirAll(r.scratch, 0o700))
-	if err != nil {
+// NewRunner returns a Runner that keeps its files in dir. It first lets finish the starts that a killed daemon left
+// under way, or their containers would come to life after the new daemon had given them up.
+func NewRunner(dir string) (r *Runner, err error) {
+	r = &Runner{state: filepath.Join(dir, "state"), scratch: filepath.Join(dir, "tmp")}
+	if err := os.MkdirAll(r.state, 0o711); err != nil {
+		return nil, err
+	}
+	if r.lock, err = os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDONLY, 0o600); err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		if unix.Flock(int(r.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			break
+		}
+	}
+	if err := errors.Join(os.RemoveAll(r.scratch), os.Mkdir(r.scratch, 0o700)); err != nil {
 		return nil, err
 	}
 	r.reaper, err = startReaper()
@@ -165,7 +177,7 @@ func (r *Runner) Command(argv []string, stdio Stdio) (int, error) {
 		return 0, err
 	}
 	defer null.Close()
-	files := []*os.File{cmp.Or(stdio.In, null), cmp.Or(stdio.Out, null), cmp.Or(stdio.Err, null)}
+	files := []*os.File{cmp.Or(stdio.In, null), cmp.Or(stdio.Out, null), cmp.Or(stdio.Err, null), r.lock}
 	process, err := r.Spawn(argv, nil, files...)
 	if err != nil {
 		return 0, err
