@@ -1,0 +1,130 @@
+package placement
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"proa.dev/proa/internal/store"
+)
+
+// A Change is a set of things that have happened, or that a pod with no place is waiting for.
+type Change uint8
+
+// The sorts of Change.
+const (
+	NodesChanged Change = 1 << iota
+	PodLeft
+	PodArrived
+	StorageChanged
+	DevicesChanged
+)
+
+// Observe takes in one write, and says how it could help a pod that has no place. was is nil for a
+// create, and is for a delete.
+func (c *Cluster) Observe(was, is store.Object) Change {
+	switch obj := cmp.Or(is, was).(type) {
+	case *corev1.Pod:
+		return c.observePod(obj, is == nil)
+	case *corev1.Node:
+		return c.observeNode(obj, is == nil)
+	case *corev1.Namespace: // affinity terms select them by label
+		if was != nil && is != nil && !maps.Equal(was.GetLabels(), is.GetLabels()) {
+			c.Rest()
+			return PodArrived | PodLeft
+		}
+	case *corev1.Service: // its pods are spread by default
+		if !maps.Equal(selectorOf(was), selectorOf(is)) {
+			c.Rest()
+		}
+	case *corev1.PersistentVolume, *corev1.PersistentVolumeClaim, *storagev1.StorageClass, *storagev1.CSINode,
+		*storagev1.CSIDriver, *storagev1.CSIStorageCapacity, *storagev1.VolumeAttachment:
+		return StorageChanged
+	case *resourcev1.ResourceClaim, *resourcev1.ResourceSlice, *resourcev1.DeviceClass, *resourcev1.DeviceTaintRule:
+		return DevicesChanged
+	}
+	return 0
+}
+
+func selectorOf(obj store.Object) map[string]string {
+	if service, exists := obj.(*corev1.Service); exists {
+		return service.Spec.Selector
+	}
+	return nil
+}
+
+// Ended reports whether a pod has stopped for good, and so takes no room.
+func Ended(obj *corev1.Pod) bool {
+	return obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
+}
+
+func (c *Cluster) observePod(obj *corev1.Pod, deleted bool) Change {
+	if deleted || Ended(obj) {
+		return c.Nominate(obj, "") | c.remove(obj.UID)
+	}
+	known := c.pods[obj.UID]
+	if obj.Spec.NodeName == "" {
+		if known != nil { // assumed
+			return 0
+		}
+		return c.Nominate(obj, obj.Status.NominatedNodeName)
+	}
+	var earlier *footprint
+	if known != nil {
+		earlier = known.footprint
+	}
+	now := footprintOf(obj, earlier)
+	if known != nil && known.node.name == obj.Spec.NodeName && now.equal(earlier) {
+		known.Pod = obj
+		return 0
+	}
+	change := c.Nominate(obj, "") | c.remove(obj.UID)
+	c.add(&pod{obj, now, c.node(obj.Spec.NodeName)})
+	return change | PodArrived
+}
+
+// Nominate keeps room on a node for a pod, from all pods that are not more important. "" gives it up.
+func (c *Cluster) Nominate(obj *corev1.Pod, name string) (change Change) {
+	if earlier := c.nominees[obj.UID]; earlier != nil && earlier.node.name != name {
+		change = PodLeft
+	}
+	if delete(c.nominees, obj.UID); name != "" {
+		c.nominees[obj.UID] = &pod{obj, footprintOf(obj, nil), &node{name: name}}
+	}
+	return change
+}
+
+func (c *Cluster) observeNode(obj *corev1.Node, deleted bool) Change {
+	n := c.node(obj.Name)
+	was, had := n.Node, n.allocatable
+	n.Node, n.allocatable = obj, amountsOf(obj.Status.Allocatable)
+	switch {
+	case deleted:
+		n.Node = nil
+		c.dropIfUnused(n)
+	case was == nil || !had.equal(n.allocatable) || !admitsAlike(was, obj):
+	case slices.EqualFunc(was.Status.Images, obj.Status.Images, sameImage):
+		return 0 // a heartbeat
+	default:
+		c.layout = nil
+		c.Rest()
+		return 0
+	}
+	c.layout = nil
+	c.Rest()
+	return NodesChanged
+}
+
+func admitsAlike(a, b *corev1.Node) bool {
+	return a.Spec.Unschedulable == b.Spec.Unschedulable && maps.Equal(a.Labels, b.Labels) &&
+		slices.Equal(a.Status.DeclaredFeatures, b.Status.DeclaredFeatures) &&
+		slices.EqualFunc(a.Spec.Taints, b.Spec.Taints, func(a, b corev1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value })
+}
+
+func sameImage(a, b corev1.ContainerImage) bool {
+	return a.SizeBytes == b.SizeBytes && slices.Equal(a.Names, b.Names)
+}
