@@ -33,6 +33,7 @@ func upCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		control.Log = logger()
 		machine.Log = control.Log
+		control.Disable, machine.Disable = shareDisabled(control.Disable)
 		return standalone.Up(cmd.Context(), control, machine, func(url string) {
 			printNextSteps(cmd.OutOrStdout(), "The cluster is ready at "+url+". Ctrl-C stops proa and leaves pods running.", control.DataDir,
 				"kubectl get nodes", "kubectl create deployment web --image=nginx", "kubectl get pods --watch")
@@ -41,11 +42,27 @@ func upCommand() *cobra.Command {
 	return cmd
 }
 
+// shareDisabled divides what one --disable flag names between the control plane and the node.
+func shareDisabled(services []string) (control, machine []string) {
+	for _, name := range services {
+		if name == server.Scheduler {
+			control = append(control, name)
+		} else {
+			machine = append(machine, name)
+		}
+	}
+	return control, machine
+}
+
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	config.AddFlags(flags)
 	flags.StringVar(&config.Name, "hostname-override", "", "the node's `name` (default: the machine's)")
 	flags.StringVar(&config.RunDir, "run-dir", "/run/proa", "`folder` for the node's sockets and mounts")
-	flags.StringSliceVar(&config.Disable, "disable", nil, "`services` to leave to other programs: "+strings.Join(network.Services(), ", "))
+	if shared := flags.Lookup("disable"); shared != nil { // the control plane's; see shareDisabled
+		shared.Usage += ", " + strings.Join(network.Services(), ", ")
+	} else {
+		flags.StringSliceVar(&config.Disable, "disable", nil, "`services` to leave to other programs: "+strings.Join(network.Services(), ", "))
+	}
 	flags.BoolVar(&config.Runtime.PreferImported, "prefer-imported-images", false,
 		"let imported images stand in for their registries, so that pull policy Always works offline")
 }

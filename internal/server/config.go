@@ -33,11 +33,15 @@ type Config struct {
 	MaxStreams      int    // on one HTTP/2 connection
 	Profiling       bool
 	ShutdownTimeout time.Duration
+	Disable         []string // services to leave to other programs
 
 	Auth        auth.Config
 	Controllers controllers.Config
 	Log         *slog.Logger
 }
+
+// Scheduler is the one service of the control plane that Config.Disable can name.
+const Scheduler = "scheduler"
 
 // Defaults returns the configuration that no flag has changed.
 func Defaults() Config {
@@ -75,6 +79,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxStreams, "http2-max-streams-per-connection", c.MaxStreams, "most requests at once on one HTTP/2 connection")
 	flags.BoolVar(&c.Profiling, "profiling", c.Profiling, "serve /debug/pprof to those who are authorized")
 	flags.DurationVar(&c.ShutdownTimeout, "shutdown-timeout", c.ShutdownTimeout, "how long a shutdown waits for the requests in flight")
+	flags.StringSliceVar(&c.Disable, "disable", c.Disable, "`services` to leave to other programs: "+Scheduler)
 	c.Auth.AddFlags(flags)
 	c.Controllers.AddFlags(flags)
 }
@@ -89,6 +94,11 @@ func (c *Config) validate() error {
 		return errors.New("--service-node-port-range holds no usable port; give a range such as 30000-32767")
 	case len(c.ServiceRanges) == 0:
 		return errors.New("--service-cluster-ip-range is empty; give a range such as 10.96.0.0/16")
+	}
+	for _, name := range c.Disable {
+		if name != Scheduler {
+			return fmt.Errorf("--disable names %q; the control plane has only %s, and --controllers turns controllers off", name, Scheduler)
+		}
 	}
 	for _, services := range c.ServiceRanges {
 		if !services.Contains(nth(services, dnsOffset+1)) {

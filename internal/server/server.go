@@ -26,6 +26,7 @@ import (
 	"proa.dev/proa/internal/openapi"
 	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/registry"
+	"proa.dev/proa/internal/scheduler"
 	"proa.dev/proa/internal/store"
 	"proa.dev/proa/internal/store/pebble"
 	"proa.dev/proa/internal/version"
@@ -143,6 +144,9 @@ func (s *Server) addControllers(context.Context) error {
 	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials))...)
 	s.metrics.MustRegister(queueMetrics{runner})
 	s.jobs = append(s.jobs, runner.Run, func(ctx context.Context) error { events.Run(ctx); return nil })
+	if !slices.Contains(s.config.Disable, Scheduler) {
+		s.jobs = append(s.jobs, func(ctx context.Context) error { return scheduler.Run(ctx, s.registry, events, s.config.Log) })
+	}
 	return nil
 }
 
