@@ -8,14 +8,19 @@ import (
 	"strings"
 
 	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/cronjob"
+	"proa.dev/proa/internal/controllers/daemonset"
 	"proa.dev/proa/internal/controllers/deployment"
+	"proa.dev/proa/internal/controllers/disruption"
 	"proa.dev/proa/internal/controllers/endpointslice"
 	"proa.dev/proa/internal/controllers/garbage"
+	"proa.dev/proa/internal/controllers/job"
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/replicaset"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
+	"proa.dev/proa/internal/controllers/statefulset"
 )
 
 // An entry is what one name in --controllers stands for. A name may have several entries.
@@ -28,15 +33,23 @@ type entry struct {
 
 func table(c Config) []entry {
 	return []entry{
+		{"cronjob-controller", "cronjob", true, cronjob.New()},
+		{"daemonset-controller", "daemonset", true, daemonset.New()},
 		{"deployment-controller", "deployment", true, deployment.New()},
+		{"disruption-controller", "disruption", true, disruption.New()},
+		{"disruption-controller", "disruption", true, disruption.NewAbandoned()},
 		{"endpointslice-controller", "endpointslice", true, endpointslice.New(c.EndpointsPerSlice)},
 		{"garbage-collector-controller", "garbagecollector", c.CollectGarbage, garbage.New(c.NeverCollected)},
+		{"job-controller", "job", true, job.New()},
+		{"job-controller", "job", true, job.NewOrphans()},
 		{"namespace-controller", "namespace", true, namespace.New()},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
 		{"replicaset-controller", "replicaset", true, replicaset.New()},
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
+		{"statefulset-controller", "statefulset", true, statefulset.New()},
+		{"ttl-after-finished-controller", "ttl-after-finished", true, job.NewExpiry()},
 	}
 }
 

@@ -59,11 +59,7 @@ func (g graph) collect(item *store.Item) []control.Action {
 		if len(lost) < len(refs) {
 			return control.Update(obj, func(o store.Object) { workload.Disown(o, lost...) })
 		}
-		// The version makes sure that the object has not gained an owner since the view was taken.
-		return control.DeleteWith(obj, metav1.DeleteOptions{
-			Preconditions:     &metav1.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())},
-			PropagationPolicy: &propagation,
-		})
+		return workload.DeleteUnchanged(obj, propagation) // it may just have gained an owner
 	})
 }
 

@@ -16,9 +16,6 @@ import (
 	"proa.dev/proa/internal/store"
 )
 
-// maxBurst is the most pods that one plan creates or deletes, so that a change of mind is soon heard.
-const maxBurst = 500
-
 // A set is a ReplicaSet or a ReplicationController.
 type set struct {
 	store.Object
@@ -51,18 +48,17 @@ func plan(v *control.View, s set) []control.Action {
 	}
 	active := workload.Filter(pods, workload.Active)
 	missing := s.replicas - len(active)
-	var writes []control.Action
+	var write control.Action
 	switch {
 	case s.GetDeletionTimestamp() != nil: // new pods would race the garbage collector
 	case missing > 0 && !failingFast(v, s, pods):
-		create := control.Create(workload.NewPod(s, s.template)).ReportedTo(s.Object, "pod")
-		writes = slices.Repeat([]control.Action{create}, min(missing, maxBurst))
+		pod := workload.NewPod(s, s.template)
+		write = workload.CreatePods(s.Object, slices.Repeat([]*corev1.Pod{pod}, min(missing, workload.MaxBurst)))
 	case missing < 0:
-		for _, pod := range workload.LeastUsefulFirst(active, neighbours(v, s, active), v.Now())[:min(-missing, maxBurst)] {
-			writes = append(writes, control.Delete(pod).ReportedTo(s.Object, "pod"))
-		}
+		ranked := workload.LeastUsefulFirst(active, neighbours(v, s, active), v.Now())
+		write = workload.DeletePods(s.Object, ranked[:min(-missing, workload.MaxBurst)])
 	}
-	return workload.ThenStatus(v, s.writeStatus(statusOf(v, s, pods, missing)), control.Together(writes...))
+	return workload.ThenStatus(v, s.writeStatus(statusOf(v, s, pods, missing)), write)
 }
 
 // failingFast reports whether many pods have failed soon after they were made. A node that refuses

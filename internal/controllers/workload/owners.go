@@ -3,6 +3,7 @@ package workload
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -76,4 +77,27 @@ func ThenStatus(v *control.View, status control.Action, writes ...control.Action
 		return append([]control.Action{status}, writes...)
 	}
 	return append(writes, status)
+}
+
+// DeleteAll deletes objects side by side.
+func DeleteAll[T store.Object](objects []T) control.Action {
+	return control.Together(Map(objects, func(obj T) control.Action { return control.Delete(obj) })...)
+}
+
+// DeletePods deletes pods side by side, and tells owner of each.
+func DeletePods(owner store.Object, pods []*corev1.Pod) control.Action {
+	return control.Together(Map(pods, func(pod *corev1.Pod) control.Action { return control.Delete(pod).ReportedTo(owner, "pod") })...)
+}
+
+// CreatePods creates pods side by side, and tells owner of each.
+func CreatePods(owner store.Object, pods []*corev1.Pod) control.Action {
+	return control.Together(Map(pods, func(pod *corev1.Pod) control.Action { return control.Create(pod).ReportedTo(owner, "pod") })...)
+}
+
+// DeleteUnchanged deletes obj, unless it has been written since it was read.
+func DeleteUnchanged(obj store.Object, propagation metav1.DeletionPropagation) control.Action {
+	return control.DeleteWith(obj, metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())},
+		PropagationPolicy: &propagation,
+	})
 }

@@ -14,6 +14,9 @@ import (
 	"proa.dev/proa/internal/store"
 )
 
+// MaxBurst is the most pods that one plan creates or deletes, so that a change of mind is soon heard.
+const MaxBurst = 500
+
 // NewPod returns a pod for owner to create. Its labels and annotations are its own, and the rest is
 // still the template's: replace a field of the spec, never change what it points to.
 func NewPod(owner store.Object, template *corev1.PodTemplateSpec) *corev1.Pod {
@@ -71,6 +74,12 @@ func Available(v *control.View, pod *corev1.Pod, minReadySeconds int32) bool {
 	return !since.IsZero() && v.Reached(since.Add(Seconds(minReadySeconds)))
 }
 
+// Replaceable reports whether a pod has finished and can make way for another. It holds back one
+// that was made a moment ago, or a node that refuses it would be sent the next without pause.
+func Replaceable(v *control.View, pod *corev1.Pod) bool {
+	return Finished(pod) && pod.DeletionTimestamp == nil && v.Reached(pod.CreationTimestamp.Add(3*time.Second))
+}
+
 // Seconds returns the duration of an API field that counts seconds. It stops at a century, since
 // a count may be too large for a Duration.
 func Seconds[N int32 | int64](n N) time.Duration {
@@ -86,6 +95,14 @@ func Filter[T any](objects []T, keep func(T) bool) (kept []T) {
 		}
 	}
 	return kept
+}
+
+// Map returns what f makes of each object.
+func Map[T, R any](objects []T, f func(T) R) (results []R) {
+	for _, obj := range objects {
+		results = append(results, f(obj))
+	}
+	return results
 }
 
 // Count returns the number of objects of which is is true.
