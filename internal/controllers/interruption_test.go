@@ -121,7 +121,7 @@ func (r *rehearsal) asNode(pod *corev1.Pod) control.Action {
 	if workload.Terminating(pod) && *pod.DeletionGracePeriodSeconds > 0 || workload.Finished(pod) && pod.DeletionTimestamp == nil {
 		return control.DeleteWith(pod, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
 	}
-	if pod.Status.Phase != corev1.PodPending {
+	if !workload.Active(pod) || pod.Status.Phase == corev1.PodRunning {
 		return control.Action{}
 	}
 	return control.UpdateStatus(pod, func(pod *corev1.Pod) {
