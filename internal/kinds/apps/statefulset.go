@@ -86,8 +86,8 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	podspec.DefaultTemplate(&spec.Template)
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]
-		if kind := (metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}); claim.TypeMeta != kind {
-			claim.TypeMeta = kind
+		if claim.TypeMeta != (metav1.TypeMeta{}) {
+			claim.TypeMeta = metav1.TypeMeta{} // protobuf doesn't keep it, so every update would seem to change the claim
 		}
 		podspec.Fill(&claim.Status.Phase, corev1.ClaimPending)
 		podspec.DefaultClaimSpec(&claim.Spec)
