@@ -27,7 +27,7 @@ func (w *Write) commit(ctx context.Context, item *store.Item, old, obj Object) (
 	case w.DryRun:
 		item, err = w.Registry.Store.Preview(write.Key, stored)
 	default:
-		item, err = w.Registry.Store.Commit(ctx, w.withClaims(write, obj, old)...)
+		item, err = w.commitProvided(ctx, w.withClaims(write, obj, old))
 	}
 	if err != nil {
 		return Result{}, err

@@ -126,6 +126,8 @@ type Write struct {
 
 	View     *store.Snapshot
 	Registry *Registry
+
+	conditions []condition
 }
 
 // A Result is the outcome of a write.

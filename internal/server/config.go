@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"proa.dev/proa/internal/admission"
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/controllers"
 )
@@ -36,6 +37,7 @@ type Config struct {
 	Disable         []string // services to leave to other programs
 
 	Auth        auth.Config
+	Admission   admission.Config
 	Controllers controllers.Config
 	Log         *slog.Logger
 }
@@ -55,6 +57,7 @@ func Defaults() Config {
 		Profiling:       true,
 		ShutdownTimeout: time.Minute,
 		Auth:            auth.Defaults(),
+		Admission:       admission.Defaults(),
 		Controllers:     controllers.Defaults(),
 	}
 }
@@ -81,6 +84,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.ShutdownTimeout, "shutdown-timeout", c.ShutdownTimeout, "how long a shutdown waits for the requests in flight")
 	flags.StringSliceVar(&c.Disable, "disable", c.Disable, "`services` to leave to other programs: "+Scheduler)
 	c.Auth.AddFlags(flags)
+	c.Admission.AddFlags(flags)
 	c.Controllers.AddFlags(flags)
 }
 

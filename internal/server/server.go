@@ -17,6 +17,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"proa.dev/proa/internal/admission"
 	"proa.dev/proa/internal/apiserver"
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/control"
@@ -62,7 +63,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
-		s.openStore, s.listen, s.openAuth, s.bootstrap, s.addControllers, s.addAPI, s.writeKubeconfigs,
+		s.openStore, s.listen, s.openAuth, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()
@@ -131,6 +132,11 @@ func (s *Server) openAuth(ctx context.Context) (err error) {
 	s.builtIn = append(s.builtIn, s.auth.Resources()...)
 	s.registry = registry.New(s.store, s.builtIn)
 	return nil
+}
+
+func (s *Server) addAdmission(context.Context) (err error) {
+	s.registry.Admission, err = admission.New(s.config.Admission, admission.Deps{Store: s.store, Authorizer: s.auth.Authorizer()})
+	return err
 }
 
 func (s *Server) addControllers(context.Context) error {

@@ -44,11 +44,12 @@ type Txn struct {
 	Revision int64 // set by the back end
 }
 
-// An Op sets a key to Value, or deletes it if that is nil.
+// An Op sets a key to Value, or deletes it if that is nil. With Keep, it is only a condition.
 type Op struct {
 	Key    string
 	Value  []byte
 	Expect int64 // the revision that the key must be at; 0 if it must not exist
+	Keep   bool
 
 	item *Item // Value, already decoded, if this server wrote it
 }

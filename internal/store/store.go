@@ -90,6 +90,7 @@ type Write struct {
 	Key    Key
 	Object Object // nil to delete; the caller must not change it afterwards
 	Expect int64  // the revision of the item that the write is based on; 0 to create
+	Keep   bool   // write nothing here, but fail the others unless Expect holds
 }
 
 // Commit makes all the writes happen or none, and returns when they are durable and visible. It
@@ -98,7 +99,7 @@ func (s *Store) Commit(ctx context.Context, writes ...Write) (*Item, error) {
 	txn := &Txn{Ops: make([]Op, len(writes))}
 	for i, w := range writes {
 		op := &txn.Ops[i]
-		op.Expect = w.Expect
+		op.Expect, op.Keep = w.Expect, w.Keep
 		if w.Object == nil {
 			op.Key = w.Key.String()
 			continue
@@ -153,7 +154,7 @@ func (s *Store) follow(txns []*Txn) {
 func (s *Store) apply(op Op, revision int64) (event *Event, err error) {
 	old, _ := s.next.items.Get(op.Key)
 	item := op.item
-	if op.Value == nil && old == nil {
+	if op.Keep || op.Value == nil && old == nil {
 		return nil, nil
 	}
 	if op.Value != nil && item == nil {

@@ -101,6 +101,9 @@ func (b *Backend) holds(txn *store.Txn) bool {
 }
 
 func (b *Backend) stage(batch *pebble.Batch, op store.Op) error {
+	if op.Keep {
+		return nil
+	}
 	key := objectPrefix + op.Key
 	if op.Value == nil {
 		delete(b.revisions, op.Key)
