@@ -123,10 +123,7 @@ func (c *Config) ensureRuntime(ctx context.Context) error {
 	if c.CRISocket != "" {
 		return nil
 	}
-	if err := runtime.Ensure(ctx, c.Runtime); err != nil {
-		return fmt.Errorf("start the container runtime: %w", err)
-	}
-	return nil
+	return runtime.Ensure(ctx, c.Runtime)
 }
 
 func (c *Config) criEndpoint() string {
