@@ -1,25 +1,26 @@
-// Package auth decides who a caller is, and whether they may do what they ask.
+// Package auth decides who a caller is, and whether they may do what they ask. Guard is the path that
+// each request takes; the packages below this one are its steps.
 package auth
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
-	"slices"
 
 	"github.com/spf13/pflag"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/authentication/user"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"proa.dev/proa/internal/apiserver/wire"
 	"proa.dev/proa/internal/auth/authn"
+	"proa.dev/proa/internal/auth/authz"
+	"proa.dev/proa/internal/auth/rbac"
+	"proa.dev/proa/internal/auth/review"
+	"proa.dev/proa/internal/auth/token"
 	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -37,13 +38,23 @@ const (
 )
 
 // Config is what flags set.
-type Config struct{}
+type Config struct {
+	Authentication authn.Config
+	Tokens         token.Config
+	Authorization  authz.Config
+}
 
 // Defaults returns the configuration of a server that is given no flags.
-func Defaults() Config { return Config{} }
+func Defaults() Config {
+	return Config{Authentication: authn.Defaults(), Tokens: token.Defaults(), Authorization: authz.Defaults()}
+}
 
 // AddFlags binds flags to c.
-func (c *Config) AddFlags(*pflag.FlagSet) {}
+func (c *Config) AddFlags(flags *pflag.FlagSet) {
+	c.Authentication.AddFlags(flags)
+	c.Tokens.AddFlags(flags)
+	c.Authorization.AddFlags(flags)
+}
 
 // Deps are the parts of the server that Auth uses.
 type Deps struct {
@@ -53,28 +64,39 @@ type Deps struct {
 }
 
 // Auth guards one server.
-type Auth struct{ certificates authn.Certificates }
-
-// New reads and checks every file that config names.
-func New(_ context.Context, _ Config, deps Deps) (*Auth, error) {
-	return &Auth{authn.Certificates{Users: deps.PKI.CA.Pool()}}, nil
+type Auth struct {
+	log           *slog.Logger
+	issuer        *token.Issuer
+	authenticator *authn.Authenticator
+	chain         authz.Chain
+	stop          context.CancelFunc
 }
 
-// Guard passes on only the requests that are authenticated and authorized.
-func (a *Auth) Guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		response, known, _ := a.certificates.AuthenticateRequest(r)
-		switch {
-		case slices.Contains([]string{"/readyz", "/livez", "/healthz", "/version"}, r.URL.Path):
-			next.ServeHTTP(w, r)
-		case !known:
-			wire.Fail(w, r, apierrors.NewUnauthorized("Unauthorized"))
-		case !slices.Contains(response.User.GetGroups(), user.SystemPrivilegedGroup):
-			wire.Fail(w, r, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no rule allows it")))
-		default:
-			next.ServeHTTP(w, r.WithContext(request.WithUser(r.Context(), response.User)))
-		}
-	})
+// New reads and checks every file that config names. Any fault in one is an error.
+func New(ctx context.Context, config Config, deps Deps) (*Auth, error) {
+	// Requests still need their keys while the server drains, so only Close stops what starts here.
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	a := &Auth{log: deps.Log, stop: stop}
+	if err := a.load(ctx, config, deps); err != nil {
+		return nil, errors.Join(err, a.Close())
+	}
+	return a, nil
+}
+
+func (a *Auth) load(ctx context.Context, config Config, deps Deps) (err error) {
+	if a.issuer, err = token.New(config.Tokens, deps.PKI.ServiceAccountKey, deps.Store); err != nil {
+		return err
+	}
+	if a.authenticator, err = authn.New(ctx, config.Authentication, deps.PKI, deps.Store, a.issuer); err != nil {
+		return err
+	}
+	if a.chain, err = authz.New(config.Authorization, deps.Store); err != nil {
+		return err
+	}
+	if a.chain.Has(authz.AlwaysAllow) && a.authenticator.OpenToAnyone() {
+		return errors.New("anonymous access and the authorization mode AlwaysAllow would give the cluster to anyone; drop one of them")
+	}
+	return nil
 }
 
 // ConnContext is for http.Server, so that a client's certificate is verified once per connection.
@@ -84,27 +106,50 @@ func (a *Auth) ConnContext(ctx context.Context, _ net.Conn) context.Context {
 
 // Authorizer answers whether a user may do something.
 func (a *Auth) Authorizer() authorizer.Authorizer {
-	return authorizer.AuthorizerFunc(func(_ context.Context, asked authorizer.Attributes) (authorizer.Decision, string, error) {
-		if slices.Contains(asked.GetUser().GetGroups(), user.SystemPrivilegedGroup) {
-			return authorizer.DecisionAllow, "", nil
-		}
-		return authorizer.DecisionNoOpinion, "", nil
-	})
+	return authorizer.AuthorizerFunc(a.chain.Authorize)
 }
 
 // IssueToken fills in the status of a request for a service account's token.
-func (a *Auth) IssueToken(context.Context, *registry.Write, *corev1.ServiceAccount, *authenticationv1.TokenRequest) error {
-	return apierrors.NewServiceUnavailable("this server issues no tokens")
+func (a *Auth) IssueToken(ctx context.Context, w *registry.Write, account *corev1.ServiceAccount, request *authenticationv1.TokenRequest) error {
+	return a.issuer.Issue(ctx, w, account, request)
+}
+
+// SecretToken returns the token to keep in a Secret of type kubernetes.io/service-account-token.
+func (a *Auth) SecretToken(account *corev1.ServiceAccount, secret *corev1.Secret) (string, error) {
+	return a.issuer.ForSecret(account, secret)
 }
 
 // Resources returns the review APIs.
-func (a *Auth) Resources() []*registry.Resource { return nil }
+func (a *Auth) Resources() []*registry.Resource { return review.Resources(a.authenticator, a.chain) }
 
 // Paths returns the documents with which others verify service accounts' tokens.
-func (a *Auth) Paths() map[string]http.Handler { return nil }
+func (a *Auth) Paths() map[string]http.Handler { return a.issuer.Paths() }
 
 // Objects returns what start-up must write. One with a resourceVersion is an update.
-func (a *Auth) Objects(_ *store.Snapshot, _ bool) []store.Object { return nil }
+func (a *Auth) Objects(view *store.Snapshot, firstStart bool) []store.Object {
+	wanted := append(rbac.Defaults(), rbac.BindUser("proa:node-client", "system:kubelet-api-admin", NodeClientUser))
+	if firstStart { // and never again, so that deleting it revokes admin.kubeconfig for good
+		wanted = append(wanted, rbac.BindGroup(AdminGroup, "cluster-admin", AdminGroup))
+	}
+	return append(rbac.Repairs(view, wanted), a.forExtensions(view)...)
+}
+
+// forExtensions returns the ConfigMap from which aggregated servers learn whom to trust, unless it is up to date.
+func (a *Auth) forExtensions(view *store.Snapshot) []store.Object {
+	want := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication"}}
+	if have := store.Get[*corev1.ConfigMap](view, want.Namespace, want.Name); have != nil {
+		want = have.DeepCopy()
+	}
+	data := a.authenticator.ForExtensions()
+	if maps.Equal(want.Data, data) {
+		return nil
+	}
+	want.Data = data
+	return []store.Object{want}
+}
 
 // Close ends background work. Call it once the last request has been answered.
-func (a *Auth) Close() error { return nil }
+func (a *Auth) Close() error {
+	a.stop()
+	return nil
+}

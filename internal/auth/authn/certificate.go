@@ -3,20 +3,53 @@ package authn
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/request/headerrequest"
 	x509request "k8s.io/apiserver/pkg/authentication/request/x509"
+	"k8s.io/client-go/util/cert"
+
+	"proa.dev/proa/internal/pki"
+	"proa.dev/proa/internal/textfile"
 )
+
+// certificates knows clients by the certificates that they present. One names a user, or a front
+// proxy, which names its users in headers.
+type certificates struct {
+	users, proxies trust
+	proxy          FrontProxy
+	headers        authenticator.Request
+}
+
+func newCertificates(config Config, bundle *pki.Bundle) (c *certificates, err error) {
+	c = &certificates{proxy: config.FrontProxy.withOwn()}
+	if c.users, err = newTrust(bundle.CA, config.ClientCAFile); err != nil {
+		return nil, fmt.Errorf("--client-ca-file %s: %w", config.ClientCAFile, err)
+	}
+	if c.proxies, err = newTrust(bundle.FrontProxyCA, c.proxy.CAFile); err != nil {
+		return nil, fmt.Errorf("--requestheader-client-ca-file %s: %w", c.proxy.CAFile, err)
+	}
+	if slices.ContainsFunc(c.users.roots, func(root *x509.Certificate) bool { return slices.ContainsFunc(c.proxies.roots, root.Equal) }) {
+		return nil, errors.New("--requestheader-client-ca-file: an authority certifies both users and proxies, so a user could pose as anyone; give proxies their own")
+	}
+	if c.headers, err = headerrequest.New(c.proxy.UserHeaders, c.proxy.UIDHeaders, c.proxy.GroupHeaders, c.proxy.Extras); err != nil {
+		return nil, fmt.Errorf("the --requestheader flags: %w", err)
+	}
+	return c, nil
+}
 
 // A peer is what a connection's client certificate proves.
 type peer struct {
-	response *authenticator.Response // nil if it names no user
-	err      error
-	until    time.Time // when the first certificate of the chain expires
+	user    *authenticator.Response
+	isProxy bool
+	err     error
+	until   time.Time // when to look again
 }
 
 type peerKey struct{}
@@ -27,21 +60,22 @@ func ConnContext(ctx context.Context) context.Context {
 	return context.WithValue(ctx, peerKey{}, new(atomic.Pointer[peer]))
 }
 
-// Certificates knows clients by the certificates that they present.
-type Certificates struct {
-	Users *x509.CertPool
-}
-
-// AuthenticateRequest implements authenticator.Request.
-func (c Certificates) AuthenticateRequest(r *http.Request) (*authenticator.Response, bool, error) {
+func (c *certificates) AuthenticateRequest(r *http.Request) (*authenticator.Response, bool, error) {
 	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 {
 		return nil, false, nil
 	}
 	p := c.peerOf(r)
-	return p.response, p.response != nil, p.err
+	if !p.isProxy {
+		return p.user, p.user != nil, p.err
+	}
+	response, named, err := c.headers.AuthenticateRequest(r)
+	if !named {
+		return nil, false, err
+	}
+	return authenticated(response), true, nil
 }
 
-func (c Certificates) peerOf(r *http.Request) *peer {
+func (c *certificates) peerOf(r *http.Request) *peer {
 	known, _ := r.Context().Value(peerKey{}).(*atomic.Pointer[peer])
 	if known == nil {
 		return c.verify(r.TLS.PeerCertificates)
@@ -54,35 +88,61 @@ func (c Certificates) peerOf(r *http.Request) *peer {
 	return p
 }
 
-func (c Certificates) verify(presented []*x509.Certificate) *peer {
-	chain, err := verifyChain(presented, c.Users)
-	if err != nil {
-		// Not remembered for long: the certificate may only be too new for this clock.
-		return &peer{err: fmt.Errorf("verify the certificate of %q: %w", presented[0].Subject.CommonName, err), until: time.Now().Add(time.Second)}
+func (c *certificates) verify(presented []*x509.Certificate) *peer {
+	name := presented[0].Subject.CommonName
+	if slices.Contains(c.proxy.Names, name) {
+		if until, err := c.proxies.verify(presented); err == nil {
+			return &peer{isProxy: true, until: until}
+		}
 	}
-	p := &peer{until: expiry(chain)}
-	p.response, _, p.err = x509request.CommonNameUserConversion(chain)
-	return p
+	until, err := c.users.verify(presented)
+	if err != nil { // not for long: the certificate may only be too new for this clock
+		return &peer{err: fmt.Errorf("verify the certificate of %q: %w", name, err), until: time.Now().Add(time.Second)}
+	}
+	response, named, err := x509request.CommonNameUserConversion(presented)
+	if !named {
+		return &peer{err: err, until: until}
+	}
+	return &peer{user: authenticated(response), until: until}
 }
 
-func verifyChain(presented []*x509.Certificate, roots *x509.CertPool) ([]*x509.Certificate, error) {
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+// trust is a set of authorities.
+type trust struct {
+	roots []*x509.Certificate
+	pool  *x509.CertPool
+	pem   []byte
+}
+
+// newTrust trusts one of the cluster's own authorities, and those in a file if one is named.
+func newTrust(own *pki.Authority, path string) (t trust, err error) {
+	t.roots, t.pool = []*x509.Certificate{own.Cert}, x509.NewCertPool()
+	if path != "" {
+		data, err := textfile.Read(path)
+		if err != nil {
+			return t, err
+		}
+		others, err := cert.ParseCertsPEM(data)
+		if err != nil {
+			return t, fmt.Errorf("%w; give a PEM file of certificates", err)
+		}
+		t.roots = append(t.roots, others...)
+	}
+	for _, root := range t.roots {
+		t.pool.AddCert(root)
+	}
+	t.pem, err = cert.EncodeCertificates(t.roots...) // never the file itself, which might hold a key too
+	return t, err
+}
+
+// verify returns when the first certificate of a client's chain expires.
+func (t trust) verify(presented []*x509.Certificate) (time.Time, error) {
+	options := x509.VerifyOptions{Roots: t.pool, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
 	for _, intermediate := range presented[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
 	chains, err := presented[0].Verify(options)
 	if err != nil {
-		return nil, err
+		return time.Time{}, err
 	}
-	return chains[0], nil
-}
-
-func expiry(chain []*x509.Certificate) time.Time {
-	first := chain[0].NotAfter
-	for _, certificate := range chain[1:] {
-		if certificate.NotAfter.Before(first) {
-			first = certificate.NotAfter
-		}
-	}
-	return first
+	return slices.MinFunc(chains[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter, nil
 }

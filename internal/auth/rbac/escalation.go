@@ -28,7 +28,7 @@ func CheckEscalation(ctx context.Context, judge authorizer.UnconditionalAuthoriz
 	case *rbacv1.ClusterRole:
 		// An aggregation rule can gather any role's rules, so it is worth all rights.
 		if old, _ := w.Old.(*rbacv1.ClusterRole); obj.AggregationRule != nil || old != nil && old.AggregationRule != nil {
-			return checkRole(ctx, judge, w, everything())
+			return checkRole(ctx, judge, w, Everything())
 		}
 		return checkRole(ctx, judge, w, obj.Rules)
 	case *rbacv1.RoleBinding:

@@ -53,6 +53,6 @@ func rolesForPeople() map[string]rules {
 			allowPaths("get", "/flagz /healthz /healthz/* /livez /livez/* /metrics /metrics/slis /readyz /readyz/* /statusz"),
 			allow("get", core, "nodes/metrics"),
 		},
-		"cluster-admin": everything(),
+		"cluster-admin": Everything(),
 	}
 }

@@ -35,7 +35,8 @@ func allowPaths(verbs, paths string) rbacv1.PolicyRule {
 
 func recordEvents() rbacv1.PolicyRule { return allow("create "+change, "core events.k8s.io", "events") }
 
-func everything() rules { return rules{allow("*", "*", "*"), allowPaths("*", "*")} }
+// Everything returns the rules that allow any request.
+func Everything() []rbacv1.PolicyRule { return rules{allow("*", "*", "*"), allowPaths("*", "*")} }
 
 func userNamed(name string) rbacv1.Subject {
 	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}
