@@ -35,7 +35,7 @@ func BuiltIn(config Config) []*registry.Resource {
 	return slices.Concat(
 		core.Resources(config.Core),
 		[]*registry.Resource{apps.ControllerRevisions, apps.DaemonSets, apps.Deployments, apps.ReplicaSets, apps.StatefulSets},
-		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers},
+		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers, autoscaling.HorizontalPodAutoscalersV1},
 		[]*registry.Resource{batch.CronJobs, batch.Jobs},
 		[]*registry.Resource{certificates.CertificateSigningRequests, certificates.ClusterTrustBundles, certificates.PodCertificateRequests},
 		[]*registry.Resource{networking.IngressClasses, networking.Ingresses, networking.IPAddresses, networking.NetworkPolicies, networking.ServiceCIDRs},

@@ -110,8 +110,9 @@ func erasePart[T Object](p Part[T]) Part[Object] {
 func eraseDeletion[T Object](d Deletion[T]) Deletion[Object] {
 	return Deletion[Object]{
 		Orphans: d.Orphans, ReturnsObject: d.ReturnsObject,
-		Begin: eraseEdit(d.Begin),
-		Held:  func(obj Object) bool { return d.Held != nil && d.Held(obj.(T)) },
+		Refuse: eraseRead(d.Refuse),
+		Begin:  eraseEdit(d.Begin),
+		Held:   func(obj Object) bool { return d.Held != nil && d.Held(obj.(T)) },
 		Grace: func(obj Object, requested *int64) int64 {
 			if d.Grace == nil {
 				return 0

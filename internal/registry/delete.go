@@ -35,6 +35,11 @@ func (r *Registry) Delete(ctx context.Context, req *Request, options *metav1.Del
 				return Result{}, err
 			}
 		}
+		if refuse := w.Resource.rules.Deletion.Refuse; refuse != nil {
+			if err := refuse(old); err != nil {
+				return Result{}, apierrors.NewForbidden(w.Resource.GroupResource(), w.Name, err)
+			}
+		}
 		w.Operation, w.Old, w.Options = Delete, old, options
 		if err := w.mutateAndAdmit(ctx); err != nil {
 			return Result{}, err

@@ -81,6 +81,8 @@ type Claim struct {
 
 // Deletion says how a kind's objects end.
 type Deletion[T Object] struct {
+	// Refuse returns why an object may not be deleted, or nil.
+	Refuse func(T) error
 	// Grace returns the seconds that an object is given to stop. requested may be nil.
 	Grace func(obj T, requested *int64) int64
 	// Begin changes a copy of an object whose deletion starts. It may add finalizers.

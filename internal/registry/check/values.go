@@ -3,9 +3,12 @@ package check
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -52,4 +55,25 @@ func (c Check) IP(name, value string) bool {
 func (c Check) JSONObject(name string, data []byte) bool {
 	return c.Require(name, len(data) > 0) &&
 		c.That(name, field.OmitValueType{}, json.Valid(data) && bytes.TrimSpace(data)[0] == '{', "must be a JSON object")
+}
+
+// NotNegative wants a quantity to be nil, or at least zero.
+func (c Check) NotNegative(name string, value *resource.Quantity) bool {
+	return value == nil || c.That(name, value, value.Sign() >= 0, "must be greater than or equal to 0")
+}
+
+// Union wants the field called name to pick one of members, and no other member to be set. A kind
+// that has no field of its own has the zero Choice.
+func Union[S ~string](c Check, name string, kind S, members map[S]Choice) {
+	kinds := slices.Sorted(maps.Keys(members))
+	if !OneOf(c, name, kind, kinds...) {
+		return
+	}
+	for _, k := range kinds {
+		if member := members[k]; k != kind && member.Set {
+			c.Forbidden(member.Name, "may not be set when %s is %s", name, kind)
+		} else if k == kind && member.Name != "" {
+			c.Require(member.Name, member.Set)
+		}
+	}
 }

@@ -1,2 +1,0 @@
-// Package admissionregistration defines the kinds of the admissionregistration API group.
-package admissionregistration

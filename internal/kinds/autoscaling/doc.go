@@ -1,2 +1,0 @@
-// Package autoscaling defines the kinds of the autoscaling API group.
-package autoscaling

@@ -1,2 +1,0 @@
-// Package certificates defines the kinds of the certificates API group.
-package certificates

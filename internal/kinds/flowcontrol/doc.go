@@ -1,2 +1,0 @@
-// Package flowcontrol defines the kinds of the flowcontrol API group.
-package flowcontrol

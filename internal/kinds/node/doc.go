@@ -1,2 +1,0 @@
-// Package node defines the kinds of the node API group.
-package node

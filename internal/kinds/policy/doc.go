@@ -1,2 +1,0 @@
-// Package policy defines the kinds of the policy API group.
-package policy

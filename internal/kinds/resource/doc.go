@@ -1,2 +1,0 @@
-// Package resource defines the kinds of the resource API group.
-package resource

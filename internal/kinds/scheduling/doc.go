@@ -1,2 +1,0 @@
-// Package scheduling defines the kinds of the scheduling API group.
-package scheduling

@@ -1,2 +1,0 @@
-// Package storage defines the kinds of the storage API group.
-package storage

@@ -1,2 +1,0 @@
-// Package storagemigration defines the kinds of the storagemigration API group.
-package storagemigration
