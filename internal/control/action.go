@@ -20,7 +20,7 @@ type Action struct {
 	Body        store.Object          // of a Post
 	Options     *metav1.DeleteOptions // of a Delete
 	Event       Event
-	Group       []Action // of Together
+	Group       []Action // of Together or Each
 	Purpose     string   // of a Call
 
 	call   func(context.Context, *Client) error
@@ -38,6 +38,7 @@ const (
 	VerbPost     Verb = "post"
 	VerbRecord   Verb = "event"
 	VerbTogether Verb = "together"
+	VerbEach     Verb = "each"
 	VerbCall     Verb = "call"
 )
 
@@ -86,6 +87,14 @@ func Together(actions ...Action) Action {
 		return Action{}
 	}
 	return Action{Verb: VerbTogether, Group: actions}
+}
+
+// Each is Together for actions that don't stand or fall alike: all are tried, whichever fail.
+func Each(actions ...Action) Action {
+	if len(actions) == 0 {
+		return Action{}
+	}
+	return Action{Verb: VerbEach, Group: actions}
 }
 
 // Call does I/O that is not a write, such as reading metrics.

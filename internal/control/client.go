@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -68,6 +69,8 @@ func (c *Client) do(ctx context.Context, a Action) error {
 		return nil
 	case VerbTogether:
 		return c.together(ctx, a.Group)
+	case VerbEach:
+		return c.each(ctx, a.Group)
 	case VerbCall:
 		return a.call(ctx, c)
 	case VerbRecord:
@@ -112,6 +115,16 @@ func (c *Client) together(ctx context.Context, actions []Action) error {
 	for size := 1; len(actions) > 0; size = min(2*size, maxTogether) {
 		batch := actions[:min(size, len(actions))]
 		actions = actions[len(batch):]
+		if err := c.each(ctx, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// each returns one failure: by preference, one that planning again won't cure.
+func (c *Client) each(ctx context.Context, actions []Action) (failure error) {
+	for batch := range slices.Chunk(actions, maxTogether) {
 		failures := make([]error, len(batch))
 		var running sync.WaitGroup
 		for i := 1; i < len(batch); i++ {
@@ -120,12 +133,12 @@ func (c *Client) together(ctx context.Context, actions []Action) error {
 		failures[0] = c.do(ctx, batch[0])
 		running.Wait()
 		for _, err := range failures {
-			if err != nil {
-				return err
+			if err != nil && (failure == nil || isStale(failure)) {
+				failure = err
 			}
 		}
 	}
-	return nil
+	return failure
 }
 
 // isStale reports whether a write failed only because the cluster moved on while it was planned.

@@ -41,7 +41,7 @@ func describeAll(actions []control.Action) (lines []string) {
 	for _, a := range actions {
 		switch a.Verb {
 		case "":
-		case control.VerbTogether:
+		case control.VerbTogether, control.VerbEach:
 			lines = append(lines, describeAll(a.Group)...)
 		case control.VerbCall:
 			lines = append(lines, "call "+a.Purpose)

@@ -127,5 +127,5 @@ func trim(cj *batchv1.CronJob, jobs []*batchv1.Job, way batchv1.JobConditionType
 
 func deleteJobs(cj *batchv1.CronJob, jobs []*batchv1.Job) control.Action {
 	staying := workload.Filter(jobs, func(j *batchv1.Job) bool { return j.DeletionTimestamp == nil })
-	return control.Together(workload.Map(staying, func(j *batchv1.Job) control.Action { return control.Delete(j).ReportedTo(cj, "job") })...)
+	return control.Each(workload.Map(staying, func(j *batchv1.Job) control.Action { return control.Delete(j).ReportedTo(cj, "job") })...)
 }

@@ -66,7 +66,7 @@ func Pack(v *control.View, owner store.Object, set labels.Set, groups []*Group, 
 	if len(creates)+len(updates)+len(deletes) == 0 {
 		return nil
 	}
-	return []control.Action{control.Together(creates...), control.Together(updates...), control.Together(deletes...)}
+	return []control.Action{control.Together(creates...), control.Each(updates...), control.Each(deletes...)}
 }
 
 // pack leaves each endpoint in the slice that has it, and takes those slices out of spare.

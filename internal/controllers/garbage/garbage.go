@@ -82,7 +82,7 @@ func (g graph) orphanDependents(owner *store.Item) []control.Action {
 		})...)
 	}
 	if len(writes) > 0 {
-		return []control.Action{control.Together(writes...)}
+		return []control.Action{control.Each(writes...)}
 	}
 	return g.release(owner, metav1.FinalizerOrphanDependents)
 }

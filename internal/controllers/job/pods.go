@@ -37,7 +37,7 @@ func (r *run) keepPods() []control.Action {
 	// A pod lacks the finalizer if it was adopted, or if its dismissal was cut short.
 	untracked := workload.Filter(r.active, func(pod *corev1.Pod) bool { return !tracked(pod) })
 	track := workload.Map(untracked, func(pod *corev1.Pod) control.Action { return control.Update(pod, addFinalizer) })
-	return []control.Action{control.Together(track...), workload.CreatePods(r.Job, created)}
+	return []control.Action{control.Each(track...), workload.CreatePods(r.Job, created)}
 }
 
 func (r *run) wanted() int {

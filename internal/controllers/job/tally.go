@@ -28,7 +28,7 @@ func tracked(pod *corev1.Pod) bool {
 
 // release takes the finalizer off those of pods that have it.
 func release(pods []*corev1.Pod) control.Action {
-	return control.Together(workload.Map(workload.Filter(pods, tracked), func(pod *corev1.Pod) control.Action {
+	return control.Each(workload.Map(workload.Filter(pods, tracked), func(pod *corev1.Pod) control.Action {
 		return workload.WithoutFinalizer(pod, batchv1.JobTrackingFinalizer)
 	})...)
 }

@@ -43,9 +43,9 @@ func plan(v *control.View, ns *corev1.Namespace) []control.Action {
 		}
 	}
 	if len(deletes) > 0 && v.LastFailure() == nil {
-		return []control.Action{control.Together(deletes...)} // most namespaces are gone before a status is of use
+		return []control.Action{control.Each(deletes...)} // most namespaces are gone before a status is of use
 	}
-	return []control.Action{writeStatus(v, ns, due), control.Together(deletes...)}
+	return []control.Action{writeStatus(v, ns, due), control.Each(deletes...)}
 }
 
 func contentsOf(v *control.View, namespace string) (contents []object) {

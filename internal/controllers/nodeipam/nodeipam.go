@@ -48,7 +48,7 @@ func plan(v *control.View, ranges []netip.Prefix, masks Masks) []control.Action 
 	for _, node := range waiting {
 		actions = append(actions, assign(node, pools))
 	}
-	return []control.Action{control.Together(actions...)}
+	return []control.Action{control.Each(actions...)}
 }
 
 func assign(node *corev1.Node, pools []*pool) control.Action {

@@ -51,7 +51,7 @@ func Claim[T store.Object](v *control.View, owner store.Object, selector labels.
 	if len(writes) == 0 {
 		return owned, nil
 	}
-	return owned, []control.Action{control.Together(writes...)}
+	return owned, []control.Action{control.Each(writes...)}
 }
 
 // Disown removes owners from obj, which must be the caller's own copy.
@@ -81,12 +81,12 @@ func ThenStatus(v *control.View, status control.Action, writes ...control.Action
 
 // DeleteAll deletes objects side by side.
 func DeleteAll[T store.Object](objects []T) control.Action {
-	return control.Together(Map(objects, func(obj T) control.Action { return control.Delete(obj) })...)
+	return control.Each(Map(objects, func(obj T) control.Action { return control.Delete(obj) })...)
 }
 
 // DeletePods deletes pods side by side, and tells owner of each.
 func DeletePods(owner store.Object, pods []*corev1.Pod) control.Action {
-	return control.Together(Map(pods, func(pod *corev1.Pod) control.Action { return control.Delete(pod).ReportedTo(owner, "pod") })...)
+	return control.Each(Map(pods, func(pod *corev1.Pod) control.Action { return control.Delete(pod).ReportedTo(owner, "pod") })...)
 }
 
 // CreatePods creates pods side by side, and tells owner of each.
