@@ -76,7 +76,7 @@ func (s *service) prepare(c *container, config *cri.ContainerConfig) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(oci.WriteSpec(c.runDir, built), c.cgroup.Create()); err != nil {
+	if err := errors.Join(oci.WriteSpec(c.runDir, built), c.cgroup.Create(), c.cgroup.DieTogether()); err != nil {
 		return err
 	}
 	if err := c.cgroup.Limit(config.GetLinux().GetResources()); err != nil {

@@ -113,6 +113,10 @@ func TestResources(t *testing.T) {
 	p := n.runPod(t)
 	equal(t, "over its own limit", n.exited(t, p.start(t, hog, limited(16<<20))).Reason, "OOMKilled")
 
+	if read("/sys/fs/cgroup/cgroup.controllers") != "" {
+		equal(t, "a child over the limit", n.exited(t, p.start(t, "("+hog+"); sleep 999", limited(16<<20))).Reason, "OOMKilled")
+	}
+
 	small := n.runPod(t, func(c *cri.PodSandboxConfig) {
 		c.Linux.Resources = &cri.LinuxContainerResources{MemoryLimitInBytes: 16 << 20, MemorySwapLimitInBytes: 16 << 20}
 	})
@@ -142,7 +146,11 @@ func TestResources(t *testing.T) {
 
 func TestContainersOutliveTheDaemon(t *testing.T) {
 	n := startNode(t)
-	p := n.runPod(t, func(c *cri.PodSandboxConfig) { namespaceOptions(c).Pid = cri.NamespaceMode_POD })
+	old := n.runPod(t)
+	must(n.StopPodSandbox(t.Context(), &cri.StopPodSandboxRequest{PodSandboxId: old.id}))(t)
+	p := n.runPod(t, func(c *cri.PodSandboxConfig) {
+		namespaceOptions(c).Pid, c.Linux.CgroupParent = cri.NamespaceMode_POD, old.config.Linux.CgroupParent
+	})
 	ip, flags := p.status(t).Network.Ip, t.TempDir()
 	shared := mounted(&cri.Mount{ContainerPath: "/flags", HostPath: flags})
 	const await = "until [ -e /flags/go ]; do usleep 5000; done; "

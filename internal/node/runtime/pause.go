@@ -63,7 +63,7 @@ func (s *service) sharedPIDs(p *pod) (*oci.Process, error) {
 			Resources: &cri.LinuxContainerResources{OomScoreAdj: outlastContainers},
 			SecurityContext: &cri.LinuxContainerSecurityContext{
 				RunAsUser: &cri.Int64Value{Value: nobody}, RunAsGroup: &cri.Int64Value{Value: nobody}, ReadonlyRootfs: true, NoNewPrivs: true,
-				Capabilities: &cri.Capability{DropCapabilities: []string{"ALL"}}, Seccomp: p.config.GetLinux().GetSecurityContext().GetSeccomp(),
+				Capabilities: &cri.Capability{DropCapabilities: []string{"ALL"}}, Seccomp: &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault},
 				ReadonlyPaths: []string{"/proc"}, MaskedPaths: []string{"/proc/kcore", "/proc/keys", "/proc/timer_list", "/sys/firmware"},
 			},
 		}},

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -46,7 +47,7 @@ func (s *service) recover() error {
 		return err
 	}
 	s.warn("recover a container", "", inParallel(containers, s.recoverContainer))
-	s.warn("recover a sandbox", "", inParallel(pods, s.recoverPod))
+	s.recoverPods(pods)
 	go func() { s.warn("delete unused layers", "", s.images.Sweep()) }()
 	return nil
 }
@@ -73,11 +74,16 @@ func eachRecord[Record any](s *service, kind string, accept func(Record) bool) e
 	return err
 }
 
-func (s *service) recoverPod(p *pod) error {
-	if !p.ready() || !p.alive() {
-		return s.stopPod(p)
-	}
-	return s.podCgroups.Apply(p.id, p.cgroup, p.limits.Resources, p.limits.Overhead)
+// recoverPods lets the living claim their cgroups first: a pod's dead sandboxes share its cgroup, and would remove it.
+func (s *service) recoverPods(pods []*pod) {
+	dead := slices.DeleteFunc(pods, func(p *pod) bool {
+		if !p.ready() || !p.alive() {
+			return false
+		}
+		s.warn("recover a sandbox's cgroup", p.id, s.podCgroups.Apply(p.id, p.cgroup, p.limits.Resources, p.limits.Overhead))
+		return true
+	})
+	s.warn("clean up after a sandbox", "", inParallel(dead, s.stopPod))
 }
 
 func (s *service) recoverContainer(c *container) (err error) {

@@ -150,6 +150,15 @@ func (h *Hierarchy) translate(r *cri.LinuxContainerResources) (*cgroups.Resource
 // The kernel's bounds on a CPU weight, in v1's units.
 const minShares, maxShares = 2, 1 << 18
 
+// DieTogether makes running out of memory kill every process in the cgroup, as Kubernetes does for a container, so
+// that it restarts rather than limps on. Only v2 can.
+func (g Group) DieTogether() error {
+	if !g.hierarchy.V2 {
+		return nil
+	}
+	return g.Limit(&cri.LinuxContainerResources{Unified: map[string]string{"memory.oom.group": "1"}})
+}
+
 // OOMKilled reports whether the kernel has killed any of the cgroup's processes for want of memory.
 func (g Group) OOMKilled() bool {
 	kills, err := g.manager().OOMKillCount()
