@@ -1,0 +1,153 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// A row prepares, and returns the work to time. That returns how many operations it did.
+type row struct {
+	name    string
+	needed  bool // later rows use its objects
+	prepare func(*client) func() int
+}
+
+const (
+	podsPath            = "/api/v1/namespaces/default/pods"
+	manyPods, jsonPods  = 5000, 500
+	clients, fewClients = 32, 4
+)
+
+var apiRows = []row{
+	{"Create pods, protobuf, 32 clients", true, createPods(asProtobuf, 0, manyPods, clients)},
+	{"Create pods, JSON, 1 client", true, createPods(asJSON, manyPods, jsonPods, 1)},
+	{"Strategic patch of pod status, 32 clients", false, func(c *client) func() int {
+		return func() int { return repeat(manyPods, clients, func(i int) error { return patchStatus(c, i, "first") }) }
+	}},
+	{"Server-side apply of Deployments", false, applyDeployments},
+	{"Create custom resources with a CEL rule", false, createWidgets},
+	{"Get a pod", false, read(20000, clients, asProtobuf, func(i int) string { return podsPath + "/" + podName(i%manyPods) })},
+	{"List 5,500 pods, protobuf", false, read(40, fewClients, asProtobuf, func(int) string { return podsPath })},
+	{"List 5,500 pods, JSON", false, read(40, fewClients, asJSON, func(int) string { return podsPath })},
+	{"List 50 of them by label", false, read(2000, clients, asProtobuf, func(i int) string { return fmt.Sprint(podsPath, "?labelSelector=group%3D", i%100) })},
+	{"Events delivered to 100 watchers", false, watchPods},
+}
+
+var rolloutRow = row{"100 Deployments × 50 replicas bound on 1,000 simulated nodes", false, rollOut}
+
+func createPods(media string, first, n, clients int) func(*client) func() int {
+	return func(c *client) func() int {
+		bodies := make([][]byte, n)
+		for i := range bodies {
+			bodies[i] = encode(media, pod(first+i))
+		}
+		return func() int { return repeat(n, clients, func(i int) error { return c.post(podsPath, media, bodies[i]) }) }
+	}
+}
+
+func patchStatus(c *client, i int, message string) error {
+	patch := fmt.Appendf(nil, `{"status":{"phase":"Running","podIP":"10.244.%d.%d","conditions":[{"type":"Ready","status":"True","message":%q}]}}`, i/250, 1+i%250, message)
+	return c.call(http.MethodPatch, podsPath+"/"+podName(i)+"/status", asProtobuf, string(types.StrategicMergePatchType), patch)
+}
+
+// applyDeployments creates each and then changes it. They have no replicas, but their controller does its work.
+func applyDeployments(c *client) func() int {
+	const n = 1000
+	bodies := make([][]byte, 2*n)
+	for i := range bodies {
+		d := deployment(fmt.Sprint("applied-", i%n), 0)
+		d.Spec.MinReadySeconds = int32(i / n)
+		bodies[i] = encode(asJSON, d)
+	}
+	return func() int {
+		return repeat(len(bodies), clients, func(i int) error {
+			path := fmt.Sprint("/apis/apps/v1/namespaces/default/deployments/applied-", i%n, "?fieldManager=bench")
+			return c.call(http.MethodPatch, path, asJSON, string(types.ApplyPatchType), bodies[i])
+		})
+	}
+}
+
+func createWidgets(c *client) func() int {
+	const n, path = 5000, "/apis/example.com/v1/namespaces/default/widgets"
+	must(0, c.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", asJSON, []byte(widgetDefinition)))
+	await(func() error { return c.post(path, asJSON, widget(n)) })
+	return func() int { return repeat(n, clients, func(i int) error { return c.post(path, asJSON, widget(i)) }) }
+}
+
+func read(n, clients int, media string, path func(i int) string) func(*client) func() int {
+	return func(c *client) func() int {
+		return func() int { return repeat(n, clients, func(i int) error { return c.get(path(i), media) }) }
+	}
+}
+
+func watchPods(c *client) func() int {
+	const watchers, changes = 100, 2000
+	list := must(c.typed.CoreV1().Pods("default").List(context.Background(), metav1.ListOptions{}))
+	expect("pods", len(list.Items), manyPods+jsonPods)
+	streams := make([]io.ReadCloser, watchers)
+	for i := range streams {
+		streams[i] = must(c.open(http.MethodGet, podsPath+"?watch=1&resourceVersion="+list.ResourceVersion, asProtobuf, "", nil))
+	}
+	return func() int {
+		go repeat(changes, clients, func(i int) error { return patchStatus(c, i, "second") })
+		return changes * repeat(watchers, watchers, func(i int) error {
+			defer streams[i].Close()
+			return skipFrames(bufio.NewReaderSize(streams[i], 64<<10), changes)
+		})
+	}
+}
+
+func skipFrames(stream *bufio.Reader, n int) error {
+	var size [4]byte
+	for range n {
+		if _, err := io.ReadFull(stream, size[:]); err != nil {
+			return err
+		}
+		if _, err := stream.Discard(int(binary.BigEndian.Uint32(size[:]))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func rollOut(c *client) func() int {
+	const nodes, deployments, replicas = 1000, 100, 50
+	ctx, core := context.Background(), c.typed.CoreV1()
+	repeat(nodes, clients, func(i int) error {
+		_, err := core.Nodes().Create(ctx, simulatedNode(i), metav1.CreateOptions{})
+		return err
+	})
+	await(func() error {
+		for _, node := range must(core.Nodes().List(ctx, metav1.ListOptions{})).Items {
+			if len(node.Spec.Taints) > 0 {
+				return fmt.Errorf("%s has taints %v", node.Name, node.Spec.Taints)
+			}
+		}
+		return nil
+	})
+	bound := must(core.Pods("default").Watch(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!="}))
+	return func() int {
+		defer bound.Stop()
+		go repeat(deployments, clients, func(i int) error {
+			return c.post("/apis/apps/v1/namespaces/default/deployments", asProtobuf, encode(asProtobuf, deployment(fmt.Sprint("app-", i), replicas)))
+		})
+		seen := map[string]bool{}
+		for e := range bound.ResultChan() {
+			if seen[e.Object.(*corev1.Pod).Name] = true; len(seen) == deployments*replicas {
+				break
+			}
+		}
+		expect("bound pods", len(seen), deployments*replicas)
+		return len(seen)
+	}
+}
