@@ -12,6 +12,7 @@ import (
 	"proa.dev/proa/internal/kinds/coordination"
 	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/kinds/discovery"
+	"proa.dev/proa/internal/kinds/events"
 	"proa.dev/proa/internal/kinds/flowcontrol"
 	"proa.dev/proa/internal/kinds/networking"
 	"proa.dev/proa/internal/kinds/node"
@@ -35,6 +36,7 @@ func BuiltIn(config Config) []*registry.Resource {
 	return slices.Concat(
 		core.Resources(config.Core),
 		[]*registry.Resource{apps.ControllerRevisions, apps.DaemonSets, apps.Deployments, apps.ReplicaSets, apps.StatefulSets},
+		[]*registry.Resource{events.Events},
 		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers, autoscaling.HorizontalPodAutoscalersV1},
 		[]*registry.Resource{batch.CronJobs, batch.Jobs},
 		[]*registry.Resource{certificates.CertificateSigningRequests, certificates.ClusterTrustBundles, certificates.PodCertificateRequests},

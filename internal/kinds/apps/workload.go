@@ -41,9 +41,7 @@ func validatePods[T registry.Object](c check.Check, podsOf func(T) pods, obj, ol
 	}
 	podspec.ValidateSelected(c.Field("spec"), now.selector, now.template)
 	podspec.ValidateTemplate(c.Field("spec.template"), now.template, was.template)
-	spec := &now.template.Spec
-	check.OneOf(c, "spec.template.spec.restartPolicy", spec.RestartPolicy, corev1.RestartPolicyAlways)
-	c.Forbid("spec.template.spec.activeDeadlineSeconds", spec.ActiveDeadlineSeconds != nil, "is not supported for pods that are kept running")
+	podspec.ValidateKeptRunning(c.Field("spec.template.spec"), &now.template.Spec)
 }
 
 // podColumns returns the columns that -o wide adds for a workload.

@@ -36,7 +36,7 @@ const (
 // Resources returns the group's resources, in the order of discovery.
 func Resources(config Config) []*registry.Resource {
 	return []*registry.Resource{
-		ComponentStatuses, ConfigMaps, Endpoints, Events, LimitRanges, Namespaces, Nodes,
+		Bindings, ComponentStatuses, ConfigMaps, Endpoints, Events, LimitRanges, Namespaces, Nodes,
 		PersistentVolumeClaims, PersistentVolumes, Pods, PodTemplates, ReplicationControllers,
 		ResourceQuotas, Secrets, serviceAccounts(config), services(config),
 	}

@@ -35,11 +35,3 @@ func ResourceClaimNames(pod *corev1.Pod) (names []string) {
 	}
 	return names
 }
-
-// VolumeClass returns the name of a volume's storage class. The annotation is older than the field, and wins.
-func VolumeClass(volume *corev1.PersistentVolume) string {
-	if class, set := volume.Annotations[corev1.BetaStorageClassAnnotation]; set {
-		return class
-	}
-	return volume.Spec.StorageClassName
-}

@@ -50,7 +50,7 @@ func validateDataSource(c check.Check, source *corev1.TypedLocalObjectReference)
 
 // SettleDataSource makes a claim's two ways to name its source say the same. The older one,
 // dataSource, has always been ignored unless it names a claim or a snapshot.
-func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec, wasSet bool) {
+func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec) {
 	if ref := spec.DataSourceRef; ref != nil && ptr.Deref(ref.Namespace, "") != "" {
 		spec.DataSourceRef = nil // CrossNamespaceVolumeDataSource is off
 	}
@@ -58,7 +58,7 @@ func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec, wasSet bool) {
 	case source == nil && ref != nil:
 		spec.DataSource = localReference(ref)
 	case source == nil || ref != nil:
-	case wasSet || isClaimOrSnapshot(source):
+	case isClaimOrSnapshot(source):
 		spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: source.APIGroup, Kind: source.Kind, Name: source.Name}
 	default:
 		spec.DataSource = nil

@@ -25,8 +25,8 @@ func FillPodResources(pod *corev1.Pod) {
 			FillResources(&budget.Limits, corev1.ResourceList{name: limit})
 		}
 	}
-	FillResources(&budget.Requests, only(requests, IsResizable))
-	FillResources(&budget.Requests, only(budget.Limits, resourcehelper.IsSupportedPodLevelResource))
+	FillResources(&budget.Requests, Only(requests, IsResizable))
+	FillResources(&budget.Requests, Only(budget.Limits, resourcehelper.IsSupportedPodLevelResource))
 
 	for name, request := range budget.Requests {
 		if limit, limited := limits[name]; limited && (IsHugePages(name) || allLimit(&pod.Spec, name)) {
@@ -38,7 +38,8 @@ func FillPodResources(pod *corev1.Pod) {
 	}
 }
 
-func only(list corev1.ResourceList, keep func(corev1.ResourceName) bool) corev1.ResourceList {
+// Only returns the part of list whose names keep accepts.
+func Only(list corev1.ResourceList, keep func(corev1.ResourceName) bool) corev1.ResourceList {
 	list = maps.Clone(list)
 	maps.DeleteFunc(list, func(name corev1.ResourceName, _ resource.Quantity) bool { return !keep(name) })
 	return list
@@ -72,7 +73,7 @@ func (r *rules) validatePodResources(c check.Check) {
 
 	pod := &corev1.Pod{Spec: *r.spec}
 	validateRoom(c, "requests", budget.Requests, resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{}))
-	validateRoom(c, "limits", budget.Limits, only(resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{}), IsHugePages))
+	validateRoom(c, "limits", budget.Limits, Only(resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{}), IsHugePages))
 	for i := range r.spec.Containers {
 		for name, limit := range r.spec.Containers[i].Resources.Limits {
 			if most, limited := budget.Limits[name]; limited && limit.Cmp(most) > 0 {

@@ -16,20 +16,20 @@ func IsHugePages(name corev1.ResourceName) bool {
 	return strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }
 
-// isNative reports whether Kubernetes itself defines a resource.
-func isNative(name corev1.ResourceName) bool {
+// IsNative reports whether Kubernetes itself defines a resource.
+func IsNative(name corev1.ResourceName) bool {
 	return !strings.Contains(string(name), "/") || strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
 }
 
 // IsExtended reports whether a resource is one that a vendor defines, such as example.com/gpu. Its
 // name must still be valid with the prefix that a quota puts on it.
 func IsExtended(name corev1.ResourceName) bool {
-	return !isNative(name) && !strings.HasPrefix(string(name), corev1.DefaultResourceRequestsPrefix) &&
+	return !IsNative(name) && !strings.HasPrefix(string(name), corev1.DefaultResourceRequestsPrefix) &&
 		len(content.IsLabelKey(corev1.DefaultResourceRequestsPrefix+string(name))) == 0
 }
 
 // CanOvercommit reports whether a container may be allowed more of a resource than it is promised.
-func CanOvercommit(name corev1.ResourceName) bool { return isNative(name) && !IsHugePages(name) }
+func CanOvercommit(name corev1.ResourceName) bool { return IsNative(name) && !IsHugePages(name) }
 
 // isObjectCount reports whether a resource is a quota's count of one of the core kinds.
 func isObjectCount(name corev1.ResourceName) bool {
@@ -67,7 +67,7 @@ func ValidateContainerResourceName(c check.Check, name corev1.ResourceName) bool
 	case !ValidateResourceName(c, name):
 		return false
 	case strings.Contains(string(name), "/"):
-		return c.That("", name, isNative(name) || IsExtended(name), "is not a valid name for an extended resource")
+		return c.That("", name, IsNative(name) || IsExtended(name), "is not a valid name for an extended resource")
 	}
 	return c.That("", name, IsHugePages(name), "must be a standard resource for containers")
 }

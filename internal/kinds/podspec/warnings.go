@@ -60,26 +60,30 @@ func adviceOnAnnotation(key, value string, spec *corev1.PodSpec) string {
 	return ""
 }
 
-// WarnOfNodeLabel points a client that selects nodes by a retired label to the one that replaced it.
-func WarnOfNodeLabel(c check.Check, name, key string) {
-	var successor string
+// SuccessorOfLabel returns the node label that replaced a retired one, or "".
+func SuccessorOfLabel(key string) string {
 	switch key {
 	case "beta.kubernetes.io/arch":
-		successor = corev1.LabelArchStable
+		return corev1.LabelArchStable
 	case "beta.kubernetes.io/os":
-		successor = corev1.LabelOSStable
+		return corev1.LabelOSStable
 	case corev1.LabelFailureDomainBetaRegion:
-		successor = corev1.LabelTopologyRegion
+		return corev1.LabelTopologyRegion
 	case corev1.LabelFailureDomainBetaZone:
-		successor = corev1.LabelTopologyZone
+		return corev1.LabelTopologyZone
 	case corev1.LabelInstanceType:
-		successor = corev1.LabelInstanceTypeStable
+		return corev1.LabelInstanceTypeStable
 	case "node-role.kubernetes.io/master":
-		successor = "node-role.kubernetes.io/control-plane"
-	default:
-		return
+		return "node-role.kubernetes.io/control-plane"
 	}
-	c.Warn(name, "%s is deprecated; use %q instead", key, successor)
+	return ""
+}
+
+// WarnOfNodeLabel points a client that selects nodes by a retired label to the one that replaced it.
+func WarnOfNodeLabel(c check.Check, name, key string) {
+	if successor := SuccessorOfLabel(key); successor != "" {
+		c.Warn(name, "%s is deprecated; use %q instead", key, successor)
+	}
 }
 
 func warnOfRepeats[E any](c check.Check, name string, list []E, keyName string, key func(*E) string) {

@@ -25,3 +25,9 @@ func WarnOfName(c check.Check, name string) {
 		c.Warn("metadata.name", "this is used in Pod names and hostnames, which can result in surprising behavior; a DNS label is recommended: %v", faults)
 	}
 }
+
+// ValidateKeptRunning refuses the settings that would let a replica end. c stands for the pod spec.
+func ValidateKeptRunning(c check.Check, spec *corev1.PodSpec) {
+	check.OneOf(c, "restartPolicy", spec.RestartPolicy, corev1.RestartPolicyAlways)
+	c.Forbid("activeDeadlineSeconds", spec.ActiveDeadlineSeconds != nil, "is not supported for pods that are kept running")
+}
