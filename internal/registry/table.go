@@ -24,7 +24,7 @@ func withStandardColumns(columns []Column[Object]) []Column[Object] {
 	if len(columns) == 0 {
 		columns = []Column[Object]{{Name: "Age"}}
 	}
-	if !slices.ContainsFunc(columns, func(c Column[Object]) bool { return c.Name == "Name" && c.Value == nil }) {
+	if !slices.ContainsFunc(columns, func(c Column[Object]) bool { return c.Name == "Name" && (c.Value == nil || c.Format == "name") }) {
 		columns = slices.Insert(columns, 0, Column[Object]{Name: "Name"})
 	}
 	for i := range columns {

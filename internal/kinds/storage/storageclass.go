@@ -73,6 +73,7 @@ func validateTopology(c check.Check, term *corev1.TopologySelectorTerm) {
 	check.Unique(c, "matchLabelExpressions", term.MatchLabelExpressions, "key", func(e *corev1.TopologySelectorLabelRequirement) string { return e.Key })
 	check.Each(c, "matchLabelExpressions", term.MatchLabelExpressions, func(c check.Check, e *corev1.TopologySelectorLabelRequirement) {
 		c.Is("key", e.Key, content.IsLabelKey)
+		podspec.WarnOfNodeLabel(c, "key", e.Key)
 		c.Require("values", len(e.Values) > 0)
 		check.Distinct(c, "values", e.Values)
 	})
