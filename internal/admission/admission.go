@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"proa.dev/proa/internal/auth/rbac"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
 )
@@ -102,7 +103,11 @@ func New(c Config, deps Deps) (*Chain, error) {
 			}
 		}
 	}
-	var mutate, validate []step
+	// No flag turns this one off: without it, whoever may write a role could give themselves any right.
+	escalation := func(ctx context.Context, w *registry.Write) error {
+		return rbac.CheckEscalation(ctx, deps.Authorizer, w)
+	}
+	mutate, validate := []step{}, []step{escalation}
 	for _, p := range known {
 		if slices.Contains(c.Enable, p.name) || !p.optional && !slices.Contains(c.Disable, p.name) {
 			mutate, validate = append(mutate, p.mutate), append(validate, p.validate)
