@@ -6,9 +6,11 @@ VERSION := $(shell sed -n 's/^\tProa = "\(.*\)"$$/\1/p' internal/version/version
 STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
 	-X $p.gitVersion=v1.37.2+proa.$(VERSION) -X $p.gitMajor=1 -X $p.gitMinor=37)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-LINT := $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0)
+# These hold the concurrent code, or drive it. The tag "sealed" catches writes to shared objects.
+RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./internal/scheduler/... ./internal/node/...
+export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
-.PHONY: build up demo test lint hello crun busybox
+.PHONY: build up demo test lint bench conformance hello crun busybox
 
 build: ## Write bin/proa
 	go build -ldflags '$(strip $(STAMP))' -o bin/proa ./cmd/proa
@@ -20,10 +22,18 @@ demo: crun build hello ## Deploy examples/hello in a sandbox, call it and clean 
 	$(SUDO) examples/hello/demo.sh bin/proa bin/images
 
 test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are skipped without it
-	go test -timeout 30m ./...
+	go test -tags sealed -timeout 30m $(filter-out $(shell go list $(RACE)),$(shell go list ./...))
+	CGO_ENABLED=1 go test -tags sealed -race -timeout 30m $(RACE)
 
 lint:
-	$(LINT) run
+	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed
+
+bench: crun build ## Measure proa beside stock Kubernetes, as root; pass flags as ARGS
+	test/stock/build control-plane node && test/stock/images
+	go run ./bench -stock test/stock/stock -stock-bin $(REFERENCE_DIR)/bin -images $(REFERENCE_DIR)/images -chart docs/performance.svg $(ARGS)
+
+conformance: crun build ## Run the Kubernetes conformance suite in a sandbox, as root; pass flags as ARGS
+	scripts/conformance $(ARGS)
 
 hello: ## Write the example's image to bin/images, with no registry
 	GOOS=linux go build -o bin/hello ./examples/hello
