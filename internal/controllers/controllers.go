@@ -17,6 +17,7 @@ import (
 	"proa.dev/proa/internal/controllers/job"
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
+	"proa.dev/proa/internal/controllers/nodelifecycle"
 	"proa.dev/proa/internal/controllers/replicaset"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
@@ -44,6 +45,7 @@ func table(c Config) []entry {
 		{"job-controller", "job", true, job.NewOrphans()},
 		{"namespace-controller", "namespace", true, namespace.New()},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
+		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewTaints()},
 		{"replicaset-controller", "replicaset", true, replicaset.New()},
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
