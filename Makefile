@@ -13,7 +13,7 @@ export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 .PHONY: build up demo test lint bench conformance hello crun busybox
 
 build: ## Write bin/proa
-	go build -ldflags '$(strip $(STAMP))' -o bin/proa ./cmd/proa
+	go build -ldflags '-s -w $(strip $(STAMP))' -o bin/proa ./cmd/proa
 
 up: crun build ## Run a cluster on this machine; pass flags as ARGS
 	$(SUDO) bin/proa up $(ARGS)
