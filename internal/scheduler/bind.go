@@ -2,16 +2,14 @@ package scheduler
 
 import (
 	"context"
-	"slices"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/scheduler/placement"
-	"proa.dev/proa/internal/store"
 )
 
 // The longest back-offs. Looking for a place again is cheap, but a write that failed may have called a webhook.
@@ -20,115 +18,105 @@ const (
 	afterError   = 10 * time.Second
 )
 
+// schedule takes a pod one step further: it is placed, its claims are prepared, and once those are ready it is bound.
 func (s *scheduler) schedule(ctx context.Context, e *entry, now time.Time) {
 	if e.skipped = e.writing; e.skipped {
 		return
 	}
-	place, refusal := s.cluster.Place(e.pod)
+	if e.place != nil {
+		s.bindIfReady(ctx, e, now)
+		return
+	}
+	place, refusal := s.cluster.Place(ctx, e.pod, now)
 	if refusal != nil {
-		e.backOff(now, afterRefusal)
-		s.queue.park(e, refusal.Cure)
-		s.report(ctx, e, corev1.PodReasonUnschedulable, refusal.Message)
+		s.turnAway(ctx, e, refusal, now)
 		return
 	}
 	s.cluster.Assume(e.pod, place)
 	s.changes |= placement.PodArrived
-	s.bind(ctx, e, place.Node)
+	e.place, e.deadline = place, now.Add(placement.PrepareTimeout)
+	if len(place.Prepare) == 0 {
+		s.bindIfReady(ctx, e, now)
+		return
+	}
+	// The nomination tells autoscalers, and this scheduler after a restart, that the room is taken.
+	s.write(ctx, e, append(place.Prepare, nominate(e.pod, place.Node)), func(err error) {
+		s.fail(ctx, e, fmt.Errorf("preparing the pod's claims: %w", err))
+	})
+	e.skipped = true // so that it gets another turn afterwards
 }
 
-func (s *scheduler) bind(ctx context.Context, e *entry, node string) {
-	pod := e.pod
-	s.write(ctx, e, func() error {
-		return s.client.Do(ctx,
+func (s *scheduler) bindIfReady(ctx context.Context, e *entry, now time.Time) {
+	pod, node := e.pod, e.place.Node
+	switch ready, err := s.cluster.Ready(pod, e.place, now); {
+	case err != nil:
+		s.fail(ctx, e, err)
+	case ready:
+		s.write(ctx, e, []control.Action{
 			control.Post(pod, "binding", &corev1.Binding{
 				ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 				Target:     corev1.ObjectReference{Kind: "Node", Name: node},
 			}),
-			control.Normal(pod, "Scheduled", "Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, node))
-	}, func(err error) {
-		s.retry(e)
-		s.report(ctx, e, corev1.PodReasonSchedulerError, "binding rejected: "+err.Error())
-	})
+			control.Normal(pod, "Scheduled", "Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, node),
+		}, func(err error) { s.fail(ctx, e, fmt.Errorf("binding rejected: %w", err)) })
+	case now.Before(e.deadline):
+		s.queue.park(e, placement.StorageChanged|placement.DevicesChanged|placement.NodesChanged)
+		s.queue.expire(e)
+	default:
+		s.fail(ctx, e, fmt.Errorf("the pod's volumes and devices were not ready within %v", placement.PrepareTimeout))
+	}
 }
 
-// retry gives up the place that a pod was assumed to have, and tries again after a while.
+// fail gives up the place that a pod was assumed to have, says why, and tries again after a while.
+func (s *scheduler) fail(ctx context.Context, e *entry, err error) {
+	s.changes |= s.cluster.Forget(e.pod.UID)
+	e.place = nil
+	s.retry(e)
+	s.write(ctx, e, report(e.pod, corev1.PodReasonSchedulerError, err.Error(), ""), func(error) {})
+}
+
 func (s *scheduler) retry(e *entry) {
 	now := time.Now()
-	s.changes |= s.cluster.Forget(e.pod.UID)
 	e.backOff(now, afterError)
 	s.queue.push(e, now)
 }
 
-// write runs do in the background, and calls failed if that fails while the pod still wants a node.
-func (s *scheduler) write(ctx context.Context, e *entry, do func() error, failed func(error)) {
-	e.writing = true
-	s.writers.start(func() func() {
-		err := do()
-		return func() {
-			e.writing = false
-			switch {
-			case s.pending[e.pod.UID] != e || ctx.Err() != nil:
-			case err != nil:
-				e.skipped = false
-				failed(err)
-			case e.skipped:
-				e.skipped = false
-				s.queue.push(e, time.Now())
-			}
-		}
-	})
-}
-
-// report says why a pod has no node, in its PodScheduled condition and in an event, unless it says so already.
-func (s *scheduler) report(ctx context.Context, e *entry, reason, message string) {
-	pod := e.pod
-	condition := corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason, Message: message}
-	if hasCondition(pod, condition) {
+// turnAway parks a pod that has no place, and does what may give it one.
+func (s *scheduler) turnAway(ctx context.Context, e *entry, refusal *placement.Refusal, now time.Time) {
+	s.queue.park(e, refusal.Cure)
+	if refusal.Message == "" {
 		return
 	}
-	s.write(ctx, e, func() error {
-		_ = s.client.Do(ctx, control.Warning(pod, "FailedScheduling", "%s", message)) // events never fail
-		return s.updateStatus(ctx, pod, func(pod *corev1.Pod) {
-			if pod.Spec.NodeName == "" {
-				setCondition(pod, condition)
-			}
-		})
-	}, func(err error) {
-		s.log.Warn("can't record why a pod has no node", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
+	e.backOff(now, afterRefusal)
+	s.changes |= s.cluster.Nominate(e.pod, refusal.Nominated)
+	actions := append(report(e.pod, corev1.PodReasonUnschedulable, refusal.Message, refusal.Nominated), refusal.Release...)
+	s.write(ctx, e, append(actions, preempt(e.pod, refusal)...), func(err error) {
+		s.log.Warn("the scheduler will try again", "namespace", e.pod.Namespace, "pod", e.pod.Name, "error", err)
 		s.retry(e)
 	})
 }
 
-// updateStatus edits the latest version of a pod, if it still exists.
-func (s *scheduler) updateStatus(ctx context.Context, pod *corev1.Pod, edit func(*corev1.Pod)) (err error) {
-	for range 5 {
-		latest := store.Get[*corev1.Pod](s.store.Snapshot(), pod.Namespace, pod.Name)
-		if latest == nil || latest.UID != pod.UID {
-			return nil
-		}
-		if err = s.client.Do(ctx, control.UpdateStatus(latest, edit)); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-			break
-		}
-	}
-	return err
-}
-
-func hasCondition(pod *corev1.Pod, want corev1.PodCondition) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == want.Type && c.Status == want.Status && c.Reason == want.Reason && c.Message == want.Message &&
-			c.ObservedGeneration == pod.Generation
-	})
-}
-
-func setCondition(pod *corev1.Pod, c corev1.PodCondition) {
-	c.ObservedGeneration, c.LastTransitionTime = pod.Generation, metav1.Now().Rfc3339Copy()
-	i := slices.IndexFunc(pod.Status.Conditions, func(have corev1.PodCondition) bool { return have.Type == c.Type })
-	if i < 0 {
-		pod.Status.Conditions = append(pod.Status.Conditions, c)
+// write runs actions in the background, and calls failed if they fail while the pod still wants a node.
+func (s *scheduler) write(ctx context.Context, e *entry, actions []control.Action, failed func(error)) {
+	if len(actions) == 0 {
 		return
 	}
-	if pod.Status.Conditions[i].Status == c.Status {
-		c.LastTransitionTime = pod.Status.Conditions[i].LastTransitionTime
-	}
-	pod.Status.Conditions[i] = c
+	e.writing = true
+	s.writers.start(func() func() {
+		err := s.client.Do(ctx, actions...)
+		return func() {
+			skipped := e.skipped
+			e.writing, e.skipped = false, false
+			s.changes |= s.cluster.Prepared(e.pod.UID)
+			switch {
+			case s.pending[e.pod.UID] != e || ctx.Err() != nil:
+			case err != nil:
+				if failed(err); skipped && e.line == nil {
+					s.retry(e)
+				}
+			case skipped:
+				s.queue.push(e, time.Now())
+			}
+		}
+	})
 }

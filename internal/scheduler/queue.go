@@ -19,8 +19,10 @@ type entry struct {
 	turn      int64 // orders pods of one priority
 	failures  int
 	notBefore time.Time
+	place     *placement.Placement // where it is assumed to be, or nil
+	deadline  time.Time            // for its claims to be ready there
 
-	// An entry is in one line, or is parked, or is neither because it is being placed.
+	// An entry is in at most one line. It is in none while it is parked with no deadline, or being written.
 	line     *line
 	position int
 	awaits   placement.Change
@@ -33,9 +35,9 @@ type entry struct {
 // A queue holds the pods that are ready to be tried, those that are backing off, and those that are
 // parked until something changes.
 type queue struct {
-	ready, backingOff line
-	parked            map[placement.Change]map[*entry]struct{}
-	turns             int64
+	ready, backingOff, expiring line
+	parked                      map[placement.Change]map[*entry]struct{}
+	turns                       int64
 }
 
 func newQueue() *queue {
@@ -44,6 +46,7 @@ func newQueue() *queue {
 			return cmp.Or(cmp.Compare(corev1helpers.PodPriority(b.pod), corev1helpers.PodPriority(a.pod)), cmp.Compare(a.turn, b.turn))
 		}},
 		backingOff: line{compare: func(a, b *entry) int { return a.notBefore.Compare(b.notBefore) }},
+		expiring:   line{compare: func(a, b *entry) int { return a.deadline.Compare(b.deadline) }},
 		parked:     map[placement.Change]map[*entry]struct{}{},
 	}
 }
@@ -65,19 +68,28 @@ func (q *queue) pop(now time.Time) *entry {
 	for q.backingOff.Len() > 0 && !q.backingOff.entries[0].notBefore.After(now) {
 		q.push(q.backingOff.entries[0], now)
 	}
+	for q.expiring.Len() > 0 && !q.expiring.entries[0].deadline.After(now) {
+		q.push(q.expiring.entries[0], now)
+	}
 	if q.ready.Len() == 0 {
 		return nil
 	}
 	return heap.Pop(&q.ready).(*entry)
 }
 
-// next returns when a back-off will end, or zero.
-func (q *queue) next() time.Time {
-	if q.backingOff.Len() == 0 {
-		return time.Time{}
+// next returns when time alone will make a pod ready, or zero.
+func (q *queue) next() (at time.Time) {
+	if q.backingOff.Len() > 0 {
+		at = q.backingOff.entries[0].notBefore
 	}
-	return q.backingOff.entries[0].notBefore
+	if q.expiring.Len() > 0 && (at.IsZero() || q.expiring.entries[0].deadline.Before(at)) {
+		at = q.expiring.entries[0].deadline
+	}
+	return at
 }
+
+// expire makes a parked pod ready at its deadline, if nothing has woken it by then.
+func (q *queue) expire(e *entry) { heap.Push(&q.expiring, e) }
 
 func (q *queue) park(e *entry, until placement.Change) {
 	q.remove(e)

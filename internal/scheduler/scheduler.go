@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/workload"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/scheduler/placement"
 	"proa.dev/proa/internal/store"
@@ -104,6 +105,9 @@ func objectOf(item *store.Item) store.Object {
 
 func (s *scheduler) load(snapshot *store.Snapshot) {
 	s.cluster = placement.NewCluster(snapshot, rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())))
+	for _, namespace := range store.List[*corev1.Namespace](snapshot, "") {
+		s.observe(nil, namespace)
+	}
 	for _, node := range store.List[*corev1.Node](snapshot, "") {
 		s.observe(nil, node)
 	}
@@ -162,7 +166,7 @@ func (s *scheduler) observe(was, is store.Object) {
 
 func wantsNode(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.Spec.SchedulerName == corev1.DefaultSchedulerName &&
-		len(pod.Spec.SchedulingGates) == 0 && pod.DeletionTimestamp == nil && !placement.Ended(pod)
+		len(pod.Spec.SchedulingGates) == 0 && pod.DeletionTimestamp == nil && !workload.Finished(pod)
 }
 
 func (s *scheduler) enqueue(pod *corev1.Pod) {
@@ -179,8 +183,9 @@ func (s *scheduler) enqueue(pod *corev1.Pod) {
 	}
 }
 
-// asksDifferently is false of the scheduler's own reports, which would otherwise wake the pod for ever.
+// asksDifferently is false of a new condition, or the scheduler's own reports would wake the pod for ever.
 func asksDifferently(was, is *corev1.Pod) bool {
 	return was.Generation != is.Generation || !maps.Equal(was.Labels, is.Labels) ||
+		was.Status.NominatedNodeName != "" && is.Status.NominatedNodeName == "" ||
 		len(was.Status.ResourceClaimStatuses) != len(is.Status.ResourceClaimStatuses)
 }

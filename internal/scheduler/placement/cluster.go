@@ -8,15 +8,16 @@
 package placement
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/cel"
 	"k8s.io/utils/lru"
 
+	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/store"
 )
 
@@ -29,16 +30,22 @@ type Cluster struct {
 	pods       map[types.UID]*pod
 	nominees   map[types.UID]*pod // waiting for the room that was made for them
 	priorities map[int32]int      // how many pods have each
+	withTerms  int                // how many pods have pod affinity or anti-affinity
+	claimUsers map[types.NamespacedName][]*pod
+	namespaces map[string]labels.Set
+	promised   map[types.UID]*Placement // whose preparations are being written
+	selectors  *cel.Cache               // of devices; nil until a pod has a claim
 
 	layout  *layout // nil after a node has changed
 	surveys *lru.Cache
 	journal []move
 	trimmed int // moves that have been dropped from the front of the journal
 
-	filters []filter
-	scores  []score
-	random  *rand.Rand
-	scratch struct {
+	filters   []filter
+	filtersOf [scopes][]func(*attempt, *node) string
+	scores    []score
+	random    *rand.Rand
+	scratch   struct {
 		feasible      []*node
 		totals, marks []int64
 	}
@@ -58,10 +65,15 @@ const (
 
 // NewCluster returns an empty cluster, which breaks ties with random.
 func NewCluster(objects store.Reader, random *rand.Rand) *Cluster {
-	return &Cluster{
+	c := &Cluster{
 		objects: objects, random: random, filters: filters(), scores: scores(), surveys: lru.New(maxSurveys),
 		byName: map[string]*node{}, pods: map[types.UID]*pod{}, nominees: map[types.UID]*pod{}, priorities: map[int32]int{},
+		claimUsers: map[types.NamespacedName][]*pod{}, namespaces: map[string]labels.Set{}, promised: map[types.UID]*Placement{},
 	}
+	for _, f := range c.filters {
+		c.filtersOf[f.scope] = append(c.filtersOf[f.scope], f.refusal)
+	}
+	return c
 }
 
 // ReadFrom sets where claims, volumes, budgets and the like are read.
@@ -73,13 +85,26 @@ func (c *Cluster) Rest() {
 	c.trimmed, c.journal = c.trimmed+len(c.journal), nil
 }
 
-// Assume counts a pod as being on a node, before its binding is stored.
+// Assume counts a pod as being on a node before its binding is stored, and keeps the volumes and
+// devices that were chosen for it from other pods until Prepared.
 func (c *Cluster) Assume(obj *corev1.Pod, p *Placement) {
 	delete(c.nominees, obj.UID)
 	c.add(&pod{obj, p.footprint, c.byName[p.Node]})
+	if len(p.Prepare) > 0 {
+		c.promised[obj.UID] = p
+	}
 }
 
-// Forget undoes Assume, unless the pod has been seen bound.
+// Prepared says that a placement's preparations are in the store, or never will be.
+func (c *Cluster) Prepared(uid types.UID) Change {
+	if c.promised[uid] == nil {
+		return 0
+	}
+	delete(c.promised, uid)
+	return StorageChanged | DevicesChanged
+}
+
+// Forget takes an assumed pod off its node, unless it has been seen bound.
 func (c *Cluster) Forget(uid types.UID) Change {
 	if p := c.pods[uid]; p == nil || p.Spec.NodeName != "" {
 		return 0
@@ -90,6 +115,13 @@ func (c *Cluster) Forget(uid types.UID) Change {
 func (c *Cluster) add(p *pod) {
 	c.pods[p.UID] = p
 	c.priorities[p.priority]++
+	if p.terms != nil {
+		c.withTerms++
+	}
+	for _, name := range core.ClaimNames(p.Pod) {
+		claim := types.NamespacedName{Namespace: p.namespace, Name: name}
+		c.claimUsers[claim] = append(c.claimUsers[claim], p)
+	}
 	p.node.add(p)
 	c.record(move{p.footprint, p.node, +1})
 }
@@ -102,6 +134,15 @@ func (c *Cluster) remove(uid types.UID) Change {
 	delete(c.pods, uid)
 	if c.priorities[p.priority]--; c.priorities[p.priority] == 0 {
 		delete(c.priorities, p.priority)
+	}
+	if p.terms != nil {
+		c.withTerms--
+	}
+	for _, name := range core.ClaimNames(p.Pod) {
+		claim := types.NamespacedName{Namespace: p.namespace, Name: name}
+		if c.claimUsers[claim] = without(c.claimUsers[claim], p); len(c.claimUsers[claim]) == 0 {
+			delete(c.claimUsers, claim)
+		}
 	}
 	p.node.remove(p)
 	c.record(move{p.footprint, p.node, -1})
@@ -131,50 +172,4 @@ func (c *Cluster) dropIfUnused(n *node) {
 	if n.Node == nil && len(n.pods) == 0 {
 		delete(c.byName, n.name)
 	}
-}
-
-// A layout numbers the nodes, so that what is known of each can be kept in slices.
-type layout struct {
-	nodes      []*node
-	topologies map[string]*topology
-}
-
-// A topology divides the nodes into domains, by the value of one label.
-type topology struct {
-	domain []int32 // by node; noDomain for one without the label
-	size   int
-}
-
-const noDomain = -1
-
-func (c *Cluster) nodes() []*node {
-	if c.layout == nil {
-		nodes := slices.DeleteFunc(slices.Collect(maps.Values(c.byName)), func(n *node) bool { return n.Node == nil })
-		slices.SortFunc(nodes, func(a, b *node) int { return strings.Compare(a.name, b.name) })
-		for i, n := range nodes {
-			n.index = i
-		}
-		c.layout = &layout{nodes, map[string]*topology{}}
-	}
-	return c.layout.nodes
-}
-
-func (l *layout) topology(label string) *topology {
-	if t := l.topologies[label]; t != nil {
-		return t
-	}
-	t, numbers := &topology{domain: make([]int32, len(l.nodes))}, map[string]int32{}
-	for i, n := range l.nodes {
-		value, labelled := n.Labels[label]
-		if !labelled {
-			t.domain[i] = noDomain
-			continue
-		}
-		if _, seen := numbers[value]; !seen {
-			numbers[value] = int32(len(numbers))
-		}
-		t.domain[i] = numbers[value]
-	}
-	t.size, l.topologies[label] = len(numbers), t
-	return t
 }

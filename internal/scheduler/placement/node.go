@@ -28,12 +28,16 @@ func (n *node) add(p *pod) {
 }
 
 func (n *node) remove(p *pod) {
-	n.pods = slices.DeleteFunc(n.pods, func(other *pod) bool { return other == p })
+	n.pods = without(n.pods, p)
 	n.tally(p, -1)
 	for _, port := range p.ports {
 		i := slices.Index(n.ports, port)
 		n.ports = slices.Delete(n.ports, i, i+1)
 	}
+}
+
+func without(pods []*pod, p *pod) []*pod {
+	return slices.DeleteFunc(pods, func(other *pod) bool { return other == p })
 }
 
 func (n *node) tally(p *pod, sign int64) {
@@ -65,6 +69,7 @@ type footprint struct {
 	requests  amounts
 	weight    weight
 	ports     []hostPort
+	terms     *terms // nil if it has none
 }
 
 // footprintOf takes what can't have changed from the footprint of an earlier version, if there is one.
@@ -74,9 +79,9 @@ func footprintOf(obj *corev1.Pod, earlier *footprint) *footprint {
 		requests: requestsOf(obj), weight: weightOf(obj),
 	}
 	if earlier != nil {
-		f.ports = earlier.ports
+		f.ports, f.terms = earlier.ports, earlier.terms
 	} else {
-		f.ports = hostPortsOf(obj)
+		f.ports, f.terms = hostPortsOf(obj), termsOf(obj)
 	}
 	return f
 }

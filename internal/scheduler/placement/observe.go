@@ -8,7 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	"proa.dev/proa/internal/controllers/workload"
 	"proa.dev/proa/internal/store"
 )
 
@@ -32,11 +34,8 @@ func (c *Cluster) Observe(was, is store.Object) Change {
 		return c.observePod(obj, is == nil)
 	case *corev1.Node:
 		return c.observeNode(obj, is == nil)
-	case *corev1.Namespace: // affinity terms select them by label
-		if was != nil && is != nil && !maps.Equal(was.GetLabels(), is.GetLabels()) {
-			c.Rest()
-			return PodArrived | PodLeft
-		}
+	case *corev1.Namespace:
+		return c.observeNamespace(obj, is == nil)
 	case *corev1.Service: // its pods are spread by default
 		if !maps.Equal(selectorOf(was), selectorOf(is)) {
 			c.Rest()
@@ -44,7 +43,10 @@ func (c *Cluster) Observe(was, is store.Object) Change {
 	case *corev1.PersistentVolume, *corev1.PersistentVolumeClaim, *storagev1.StorageClass, *storagev1.CSINode,
 		*storagev1.CSIDriver, *storagev1.CSIStorageCapacity, *storagev1.VolumeAttachment:
 		return StorageChanged
-	case *resourcev1.ResourceClaim, *resourcev1.ResourceSlice, *resourcev1.DeviceClass, *resourcev1.DeviceTaintRule:
+	case *resourcev1.DeviceClass: // it may stand for an extended resource
+		c.Rest()
+		return NodesChanged
+	case *resourcev1.ResourceClaim, *resourcev1.ResourceSlice, *resourcev1.DeviceTaintRule:
 		return DevicesChanged
 	}
 	return 0
@@ -57,13 +59,21 @@ func selectorOf(obj store.Object) map[string]string {
 	return nil
 }
 
-// Ended reports whether a pod has stopped for good, and so takes no room.
-func Ended(obj *corev1.Pod) bool {
-	return obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
+// observeNamespace keeps the labels by which affinity terms select namespaces.
+func (c *Cluster) observeNamespace(obj *corev1.Namespace, deleted bool) Change {
+	was, known := c.namespaces[obj.Name]
+	c.namespaces[obj.Name] = obj.Labels
+	if deleted {
+		delete(c.namespaces, obj.Name)
+	} else if !known || maps.Equal(was, labels.Set(obj.Labels)) {
+		return 0
+	}
+	c.Rest()
+	return PodArrived | PodLeft
 }
 
 func (c *Cluster) observePod(obj *corev1.Pod, deleted bool) Change {
-	if deleted || Ended(obj) {
+	if deleted || workload.Finished(obj) {
 		return c.Nominate(obj, "") | c.remove(obj.UID)
 	}
 	known := c.pods[obj.UID]
@@ -100,7 +110,7 @@ func (c *Cluster) Nominate(obj *corev1.Pod, name string) (change Change) {
 
 func (c *Cluster) observeNode(obj *corev1.Node, deleted bool) Change {
 	n := c.node(obj.Name)
-	was, had := n.Node, n.allocatable
+	was, had, change := n.Node, n.allocatable, NodesChanged
 	n.Node, n.allocatable = obj, amountsOf(obj.Status.Allocatable)
 	switch {
 	case deleted:
@@ -110,13 +120,11 @@ func (c *Cluster) observeNode(obj *corev1.Node, deleted bool) Change {
 	case slices.EqualFunc(was.Status.Images, obj.Status.Images, sameImage):
 		return 0 // a heartbeat
 	default:
-		c.layout = nil
-		c.Rest()
-		return 0
+		change = 0 // images only change scores
 	}
 	c.layout = nil
 	c.Rest()
-	return NodesChanged
+	return change
 }
 
 func admitsAlike(a, b *corev1.Node) bool {

@@ -26,7 +26,7 @@ func hostPortsOf(obj *corev1.Pod) (ports []hostPort) {
 		}
 	}
 	for i := range obj.Spec.InitContainers {
-		if c := &obj.Spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+		if c := &obj.Spec.InitContainers[i]; isSidecar(c) {
 			add(c)
 		}
 	}
@@ -34,6 +34,10 @@ func hostPortsOf(obj *corev1.Pod) (ports []hostPort) {
 		add(&obj.Spec.Containers[i])
 	}
 	return ports
+}
+
+func isSidecar(initContainer *corev1.Container) bool {
+	return ptr.Deref(initContainer.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 }
 
 func (p hostPort) clashes(q hostPort) bool {

@@ -113,7 +113,7 @@ func shortages(a *attempt, have, used *amounts) (reasons string) {
 		return reasons
 	}
 	for name, amount := range want.other {
-		if amount > have.other[name]-used.other[name] {
+		if amount > have.other[name]-used.other[name] && !a.fromDevices(name, have) {
 			reasons = also(reasons, "Insufficient "+string(name))
 		}
 	}
@@ -121,9 +121,9 @@ func shortages(a *attempt, have, used *amounts) (reasons string) {
 }
 
 // leastAllocated prefers the node that would have the largest share of its CPU and memory left.
-func leastAllocated(s *survey, n *node) int64 {
+func leastAllocated(a *attempt, n *node) int64 {
 	var sum, count int64
-	for _, r := range [...][2]int64{{n.weight.cpu + s.weight.cpu, n.allocatable.cpu}, {n.weight.memory + s.weight.memory, n.allocatable.memory}} {
+	for _, r := range [...][2]int64{{n.weight.cpu + a.weight.cpu, n.allocatable.cpu}, {n.weight.memory + a.weight.memory, n.allocatable.memory}} {
 		if used, have := r[0], r[1]; have > 0 {
 			sum += max(have-used, 0) * maxScore / have
 			count++
@@ -134,12 +134,12 @@ func leastAllocated(s *survey, n *node) int64 {
 
 // balancedAllocation prefers the node whose use of CPU and of memory the pod brings closest
 // together, so that neither is stranded when the other runs out.
-func balancedAllocation(s *survey, n *node) int64 {
-	if s.requests.cpu == 0 && s.requests.memory == 0 {
+func balancedAllocation(a *attempt, n *node) int64 {
+	if a.requests.cpu == 0 && a.requests.memory == 0 {
 		return 0
 	}
 	before := balance(n, n.requested.cpu, n.requested.memory)
-	after := balance(n, n.requested.cpu+s.requests.cpu, n.requested.memory+s.requests.memory)
+	after := balance(n, n.requested.cpu+a.requests.cpu, n.requested.memory+a.requests.memory)
 	return maxScore/2 + (maxScore/2+after-before)/2
 }
 

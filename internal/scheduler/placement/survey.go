@@ -14,6 +14,12 @@ type survey struct {
 	admits []bool    // by the filters ofNode
 	fits   []bool    // by those and the filters ofPods
 	marks  [][]int32 // by score; nil while all are zero
+
+	mustSpread, shouldSpread []*spread
+	company
+	deviceClasses map[corev1.ResourceName]string // for the extended resources that devices can supply
+
+	refusal *Refusal // if the template alone explains it, and no pod has moved since
 }
 
 // surveyFor returns an up-to-date survey of the pod's template.
@@ -44,10 +50,18 @@ func (c *Cluster) survey(t *template) *survey {
 		template: t, cluster: c, read: c.trimmed + len(c.journal),
 		admits: make([]bool, len(nodes)), fits: make([]bool, len(nodes)), marks: make([][]int32, len(c.scores)),
 	}
-	a := &attempt{survey: s}
+	s.mustSpread, s.shouldSpread = s.spreadsOf(corev1.DoNotSchedule), s.spreadsOf(corev1.ScheduleAnyway)
+	if len(t.spec.TopologySpreadConstraints) == 0 {
+		s.shouldSpread = s.defaultSpreads()
+	}
+	s.company, s.deviceClasses = s.noCompany(), deviceClassesFor(c.objects, t.requests)
+	a, social := &attempt{survey: s}, t.terms != nil || c.withTerms+len(s.mustSpread)+len(s.shouldSpread) > 0
 	for _, n := range nodes {
+		for i := 0; social && i < len(n.pods); i++ {
+			s.take(move{n.pods[i].footprint, n, +1})
+		}
 		if s.admits[n.index] = a.passes(ofNode, n); s.admits[n.index] {
-			s.mark(ofNode, n)
+			a.mark(ofNode, n)
 			a.review(n)
 		}
 	}
@@ -57,11 +71,27 @@ func (c *Cluster) survey(t *template) *survey {
 func (s *survey) catchUp() {
 	c, a := s.cluster, &attempt{survey: s}
 	for _, m := range c.journal[s.read-c.trimmed:] {
-		if m.node.Node != nil && s.admits[m.node.index] {
+		if s.refusal = nil; m.node.Node == nil {
+			continue
+		}
+		if s.take(m); s.admits[m.node.index] {
 			a.review(m.node)
 		}
 	}
 	s.read = c.trimmed + len(c.journal)
+}
+
+// take counts a move in each census that it concerns.
+func (s *survey) take(m move) {
+	if m.pod.namespace == s.namespace {
+		for _, sp := range s.mustSpread {
+			sp.take(m)
+		}
+		for _, sp := range s.shouldSpread {
+			sp.take(m)
+		}
+	}
+	s.takeCompany(m)
 }
 
 // review looks again at a node whose pods have changed.
@@ -72,26 +102,26 @@ func (a *attempt) review(n *node) {
 }
 
 func (a *attempt) passes(scope scope, n *node) bool {
-	for _, f := range a.cluster.filters {
-		if f.scope == scope && f.refusal(a, n) != "" {
+	for _, refusal := range a.cluster.filtersOf[scope] {
+		if refusal(a, n) != "" {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *survey) mark(scope scope, n *node) {
-	for i := range s.cluster.scores {
-		rule := &s.cluster.scores[i]
+func (a *attempt) mark(scope scope, n *node) {
+	for i := range a.cluster.scores {
+		rule := &a.cluster.scores[i]
 		if rule.scope != scope {
 			continue
 		}
-		mark := rule.mark(s, n)
-		if s.marks[i] == nil && mark != 0 {
-			s.marks[i] = make([]int32, len(s.admits))
+		mark := rule.mark(a, n)
+		if a.marks[i] == nil && mark != 0 {
+			a.marks[i] = make([]int32, len(a.admits))
 		}
-		if s.marks[i] != nil {
-			s.marks[i][n.index] = int32(mark)
+		if a.marks[i] != nil {
+			a.marks[i][n.index] = int32(mark)
 		}
 	}
 }

@@ -36,9 +36,9 @@ func (t *template) repelledBy(n *node) bool {
 }
 
 // softTaints counts the taints that ask the pod to stay away if it can.
-func softTaints(s *survey, n *node) (count int64) {
+func softTaints(a *attempt, n *node) (count int64) {
 	for i := range n.Spec.Taints {
-		if taint := &n.Spec.Taints[i]; taint.Effect == corev1.TaintEffectPreferNoSchedule && !s.tolerates(taint) {
+		if taint := &n.Spec.Taints[i]; taint.Effect == corev1.TaintEffectPreferNoSchedule && !a.tolerates(taint) {
 			count++
 		}
 	}

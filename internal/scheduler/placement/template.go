@@ -9,7 +9,10 @@ import (
 type template struct {
 	*footprint
 	spec       *corev1.PodSpec
+	owner      metav1.OwnerReference // its controller, if it has one
 	nodeChoice nodeChoice
+	features   []string // that a node must declare
+	images     []string
 }
 
 // essence returns the part of a pod that a survey may depend on. Pods share a survey if theirs
@@ -23,7 +26,7 @@ func essence(obj *corev1.Pod) *corev1.Pod {
 			InitContainers: essentials(spec.InitContainers), Containers: essentials(spec.Containers),
 			Resources: spec.Resources, Overhead: spec.Overhead, Priority: spec.Priority, PreemptionPolicy: spec.PreemptionPolicy,
 			NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
-			TopologySpreadConstraints: spec.TopologySpreadConstraints,
+			TopologySpreadConstraints: spec.TopologySpreadConstraints, HostNetwork: spec.HostNetwork, HostUsers: spec.HostUsers,
 		},
 	}
 }
@@ -32,13 +35,18 @@ func essentials(containers []corev1.Container) []corev1.Container {
 	kept := make([]corev1.Container, len(containers))
 	for i := range containers {
 		c := &containers[i]
-		kept[i] = corev1.Container{Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
+		kept[i] = corev1.Container{
+			Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules,
+		}
 	}
 	return kept
 }
 
 func templateOf(essence *corev1.Pod) (t *template, err error) {
-	t = &template{footprint: footprintOf(essence, nil), spec: &essence.Spec}
+	t = &template{footprint: footprintOf(essence, nil), spec: &essence.Spec, features: featuresFor(&essence.Spec), images: imagesOf(&essence.Spec)}
+	if owner := metav1.GetControllerOfNoCopy(essence); owner != nil {
+		t.owner = *owner
+	}
 	t.nodeChoice, err = nodeChoiceOf(essence)
 	return t, err
 }
