@@ -40,6 +40,9 @@ func (s *Set) attach(ctx context.Context, pod translate.Pod, spec corev1.Volume)
 
 func emptyDir(dir string, spec *corev1.EmptyDirVolumeSource, pod translate.Pod) error {
 	mode, group := uint32(ptr.Deref(spec.Mode, 0o777)), int64(0)
+	if spec.Medium == corev1.StorageMediumMemory && spec.Mode == nil {
+		mode |= unix.S_ISVTX // like any fresh tmpfs, which programs that use it as /tmp check for
+	}
 	if g := fsGroup(pod.Pod); g != nil {
 		mode, group = mode|unix.S_ISGID|0o770, *g
 	}
