@@ -24,6 +24,11 @@ var LimitRanges = registry.Define(registry.Kind[*corev1.LimitRange]{
 			}
 		}
 	},
+	Prepare: func(w *registry.Write, r, _ *corev1.LimitRange) error {
+		podspec.Fill(&r.Name, string(r.UID)) // the one kind that needs no name
+		w.Name = r.Name
+		return nil
+	},
 	Validate: func(c check.Check, r, _ *corev1.LimitRange) {
 		check.Each(c, "spec.limits", r.Spec.Limits, validateLimit)
 		check.Unique(c, "spec.limits", r.Spec.Limits, "type", func(item *corev1.LimitRangeItem) corev1.LimitType { return item.Type })

@@ -83,6 +83,9 @@ func validateVolume(c check.Check, v, old *volume) {
 	spec := &v.Spec
 	podspec.ValidatePersistentVolumeSpec(c.Field("spec"), spec, false)
 	warnOfClassAnnotation(c, v)
+	if s := spec.ISCSI; s != nil && s.InitiatorName != nil {
+		podspec.ValidateISCSIInterface(c.Field("spec.iscsi.targetportal"), v.Name, s.TargetPortal)
+	}
 	if _, set := v.Annotations[corev1.MountOptionAnnotation]; set {
 		c.Forbid("metadata.annotations."+corev1.MountOptionAnnotation, !takesMountAnnotation(spec.PersistentVolumeSource), "has no effect on this type of volume; use spec.mountOptions")
 	}

@@ -21,8 +21,8 @@ var PersistentVolumeClaims = registry.Define(registry.Kind[*claim]{
 		podspec.RoundUp(pvc.Status.Capacity, pvc.Status.AllocatedResources)
 		podspec.Fill(&pvc.Status.Phase, corev1.ClaimPending)
 	},
-	Prepare: infallible(func(pvc, _ *claim) {
-		podspec.SettleDataSource(&pvc.Spec)
+	Prepare: infallible(func(pvc, old *claim) {
+		podspec.SettleDataSource(&pvc.Spec, old != nil && old.Spec.DataSource != nil)
 		podspec.Fill(&pvc.Status.Phase, corev1.ClaimPending)
 	}),
 	Validate: func(c check.Check, pvc, old *claim) {

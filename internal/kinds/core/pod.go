@@ -60,6 +60,7 @@ var Pods = registry.Define(registry.Kind[*corev1.Pod]{
 func preparePod(pod, old *corev1.Pod) {
 	podspec.DropDisabled(&pod.Spec)
 	if old != nil {
+		podspec.Fill(&pod.Spec.Resources, old.Spec.Resources) // a client older than the field leaves it out
 		return
 	}
 	podspec.FillPodResources(pod)

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,16 +16,17 @@ import (
 var resize = registry.Part[*corev1.Pod]{
 	Name: "resize",
 	Copy: func(dst, src *corev1.Pod) {
-		dst.Spec.Resources = src.Spec.Resources
+		if budget := src.Spec.Resources; budget != nil { // a client older than the field leaves it out
+			dst.Spec.Resources = budget
+		}
 		dst.Spec.Containers = resized(dst.Spec.Containers, src.Spec.Containers)
 		dst.Spec.InitContainers = resized(dst.Spec.InitContainers, src.Spec.InitContainers)
 	},
-	Only: [][]string{
-		{"spec", "resources"},
-		{"spec", "containers", "*", "resources"}, {"spec", "containers", "*", "resizePolicy"},
-		{"spec", "initContainers", "*", "resources"}, {"spec", "initContainers", "*", "resizePolicy"},
-	},
-	Prepare:  infallible(func(pod, _ *corev1.Pod) { podspec.FillPodResources(pod) }),
+	Except: [][]string{{"status"}},
+	Prepare: infallible(func(pod, _ *corev1.Pod) {
+		pod.Spec.Resources = pod.Spec.Resources.DeepCopy() // it may be the stored pod's
+		podspec.FillPodResources(pod)
+	}),
 	Validate: validateResize,
 }
 
@@ -40,8 +42,8 @@ func resized(containers, wanted []corev1.Container) []corev1.Container {
 
 func validateResize(c check.Check, pod, old *corev1.Pod) {
 	podspec.ValidatePod(c, pod)
-	c.Key("").Forbid("", isMirror(pod), "static pods cannot be resized")
-	c.Key("").Forbid("", pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows, "windows pods cannot be resized")
+	c.Forbid("spec", isMirror(pod), "static pods cannot be resized")
+	c.Forbid("spec", pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows, "windows pods cannot be resized")
 	c = c.Field("spec")
 	class := podspec.QOSClass(&pod.Spec)
 	c.That("", class, class == old.Status.QOSClass, "Pod QOS Class may not change as a result of resizing")
@@ -49,10 +51,9 @@ func validateResize(c check.Check, pod, old *corev1.Pod) {
 	c.Forbid("", slices.ContainsFunc(old.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil && s.Resources == nil }),
 		"Pod running on node without support for resize")
 
-	if was := old.Spec.Resources; was != nil && c.Forbid("resources", pod.Spec.Resources == nil, "pod-level resources cannot be removed") {
-		validateNewSize(c, c.Field("resources"), pod.Spec.Resources, was)
-	} else if pod.Spec.Resources != nil {
-		validateNewSize(c, c.Field("resources"), pod.Spec.Resources, &corev1.ResourceRequirements{})
+	if budget, was := pod.Spec.Resources, old.Spec.Resources; budget != nil {
+		c.Forbid("", was == nil && len(budget.Limits)+len(budget.Requests) == 0, onlyCPUAndMemory)
+		validateNewSize(c, c.Field("resources"), budget, cmp.Or(was, &corev1.ResourceRequirements{}))
 	}
 	validateContainersResized(c, "containers", pod.Spec.Containers, old.Spec.Containers)
 	validateContainersResized(c, "initContainers", pod.Spec.InitContainers, old.Spec.InitContainers)

@@ -92,13 +92,13 @@ func validatePodStatus(c check.Check, pod, old *corev1.Pod) {
 		c.Field("hostIPs").Index(0).That("ip", status.HostIPs[0].IP, status.HostIPs[0].IP == status.HostIP, "must be equal to `hostIP`")
 		validateOnePerFamily(c, "hostIPs", mapped(status.HostIPs, func(ip corev1.HostIP) string { return ip.IP }))
 	}
-	validateContainerStatuses(c, "initContainerStatuses", &pod.Spec, status.InitContainerStatuses, was.InitContainerStatuses)
-	validateContainerStatuses(c, "containerStatuses", &pod.Spec, status.ContainerStatuses, was.ContainerStatuses)
-	validateContainerStatuses(c, "ephemeralContainerStatuses", &pod.Spec, status.EphemeralContainerStatuses, was.EphemeralContainerStatuses)
+	validateContainerStatuses(c, "initContainerStatuses", pod, status.InitContainerStatuses, was.InitContainerStatuses)
+	validateContainerStatuses(c, "containerStatuses", pod, status.ContainerStatuses, was.ContainerStatuses)
+	validateContainerStatuses(c, "ephemeralContainerStatuses", pod, status.EphemeralContainerStatuses, was.EphemeralContainerStatuses)
 	validateClaimStatuses(c, pod)
 }
 
-func validateContainerStatuses(c check.Check, name string, spec *corev1.PodSpec, statuses, old []corev1.ContainerStatus) {
+func validateContainerStatuses(c check.Check, name string, pod *corev1.Pod, statuses, old []corev1.ContainerStatus) {
 	ended := map[string]int32{}
 	for i := range old {
 		if state := old[i].State.Terminated; state != nil {
@@ -107,7 +107,7 @@ func validateContainerStatuses(c check.Check, name string, spec *corev1.PodSpec,
 	}
 	check.Each(c, name, statuses, func(c check.Check, status *corev1.ContainerStatus) {
 		if exitCode, was := ended[status.Name]; was && status.State.Terminated == nil {
-			c.Forbid("state", !mayRunAgain(spec, status.Name, exitCode), "may not be transitioned to non-terminated state")
+			c.Forbid("state", !mayRunAgain(&pod.Spec, status.Name, exitCode), "may not be transitioned to non-terminated state")
 		}
 		if status.User != nil && status.User.Linux != nil {
 			user := status.User.Linux
@@ -116,7 +116,7 @@ func validateContainerStatuses(c check.Check, name string, spec *corev1.PodSpec,
 			check.Each(c, "user.linux.supplementalGroups", user.SupplementalGroups, func(c check.Check, id *int64) { check.Between(c, "", *id, 0, math.MaxUint32) })
 		}
 		check.Each(c, "allocatedResourcesStatus", status.AllocatedResourcesStatus, func(c check.Check, allocated *corev1.ResourceStatus) {
-			validateResourceHealth(c, containerNamed(spec, status.Name), allocated)
+			validateResourceHealth(c, pod, status.Name, allocated)
 		})
 	})
 }
@@ -152,16 +152,29 @@ func mayRunAgain(spec *corev1.PodSpec, name string, exitCode int32) bool {
 	return policy == corev1.ContainerRestartPolicyAlways || policy == corev1.ContainerRestartPolicyOnFailure && exitCode != 0
 }
 
-func validateResourceHealth(c check.Check, container *corev1.Container, allocated *corev1.ResourceStatus) {
-	if container != nil {
-		_, requested := container.Resources.Requests[allocated.Name]
-		c.That("name", allocated.Name, requested || strings.HasPrefix(string(allocated.Name), "claim:"), "must be one of the container's requests or claims")
-	}
+func validateResourceHealth(c check.Check, pod *corev1.Pod, container string, allocated *corev1.ResourceStatus) {
+	c.That("name", allocated.Name, asksFor(pod, container, allocated.Name), "must be one of the container's requests, or claim:<name>[/<request>] for one of its claims")
 	check.Unique(c, "resources", allocated.Resources, "resourceID", func(r *corev1.ResourceHealth) corev1.ResourceID { return r.ResourceID })
 	check.Each(c, "resources", allocated.Resources, func(c check.Check, r *corev1.ResourceHealth) {
 		check.OneOf(c, "health", r.Health, corev1.ResourceHealthStatusHealthy, corev1.ResourceHealthStatusUnhealthy, corev1.ResourceHealthStatusUnknown)
 		c.MaxLength("message", ptr.Deref(r.Message, ""), 1024)
 	})
+}
+
+// asksFor reports whether a container can have been given a device by that name.
+func asksFor(pod *corev1.Pod, containerName string, name corev1.ResourceName) bool {
+	container := containerNamed(&pod.Spec, containerName)
+	if container == nil {
+		return false
+	}
+	reference, isClaim := strings.CutPrefix(string(name), "claim:")
+	if !isClaim {
+		_, requested := container.Resources.Requests[name]
+		return requested
+	}
+	claimName, request, _ := strings.Cut(reference, "/")
+	made := pod.Status.ExtendedResourceClaimStatus
+	return slices.Contains(container.Resources.Claims, corev1.ResourceClaim{Name: claimName, Request: request}) || made != nil && made.ResourceClaimName == claimName
 }
 
 func validateClaimStatuses(c check.Check, pod *corev1.Pod) {

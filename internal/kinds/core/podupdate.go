@@ -81,8 +81,8 @@ func validateGatedUpdate(c check.Check, spec, was *corev1.PodSpec) {
 		c.Forbid("name", !gates[*gate], "only deletion is allowed, but found new scheduling gate")
 	})
 	for key, value := range was.NodeSelector {
-		if now, kept := spec.NodeSelector[key]; !kept || now != value {
-			c.Invalid("nodeSelector", spec.NodeSelector, "only additions to spec.nodeSelector are allowed")
+		if is, kept := spec.NodeSelector[key]; !kept || is != value {
+			c.Invalid("nodeSelector", key, "only additions to spec.nodeSelector are allowed")
 		}
 	}
 	affinity, oldAffinity := ptr.Deref(spec.Affinity, corev1.Affinity{}), ptr.Deref(was.Affinity, corev1.Affinity{})
@@ -124,7 +124,7 @@ var ephemeralContainers = registry.Part[*corev1.Pod]{
 	Prepare: infallible(preparePod),
 	Validate: func(c check.Check, pod, old *corev1.Pod) {
 		podspec.ValidatePod(c, pod)
-		c.Key("").Forbid("", isMirror(pod), "static pods do not support ephemeral containers")
+		c.Forbid("spec.ephemeralContainers", isMirror(pod), "static pods do not support ephemeral containers")
 		byName := map[string]*corev1.EphemeralContainer{}
 		for i, container := range pod.Spec.EphemeralContainers {
 			byName[container.Name] = &pod.Spec.EphemeralContainers[i]

@@ -87,8 +87,6 @@ func defaultService(s *corev1.Service) {
 	}
 	if hasClusterIP(spec) {
 		podspec.FillPointer(&spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster)
-	} else {
-		podspec.Drop(&spec.InternalTrafficPolicy)
 	}
 	if isBalanced(spec) {
 		podspec.FillPointer(&spec.AllocateLoadBalancerNodePorts, true)

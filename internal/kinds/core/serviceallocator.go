@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -50,25 +51,17 @@ func (a allocator) prepare(w *registry.Write, s, old *corev1.Service) error {
 		spec.ClusterIPs = []string{spec.ClusterIP}
 	}
 	if !hasClusterIP(spec) {
+		spec.InternalTrafficPolicy = nil
 		return nil
 	}
-	// Each step relies on the one before.
-	for _, step := range []func(check.Check){
-		func(c check.Check) { validateAddressFields(c, spec) },
-		func(c check.Check) { a.settleFamilies(c, spec, was) },
-	} {
-		if err := refusal("Service", s.Name, func(c check.Check) { step(c.Field("spec")) }); err != nil {
-			return err
-		}
-	}
 	var exhausted error
-	err := refusal("Service", s.Name, func(c check.Check) {
-		c = c.Field("spec")
-		if exhausted = allocateAddresses(c, w, spec, was); exhausted == nil {
-			validateAddressesKept(c, spec, was)
-			exhausted = a.allocateNodePorts(c, w, spec, old)
-		}
-	})
+	err := refusal("Service", s.Name, // each step relies on the one before
+		func(c check.Check) { validateAddressFields(c.Field("spec"), spec) },
+		func(c check.Check) { a.settleFamilies(c.Field("spec"), spec, was) },
+		func(c check.Check) { validateAddressesKept(c.Field("spec"), spec, was) },
+		func(c check.Check) {
+			exhausted = errors.Join(allocateAddresses(c.Field("spec"), w, spec, was), a.allocateNodePorts(c.Field("spec"), w, spec, old))
+		})
 	if err == nil && exhausted != nil {
 		return apierrors.NewInternalError(exhausted)
 	}

@@ -32,11 +32,13 @@ func infallible[T registry.Object](prepare func(obj, old T)) func(*registry.Writ
 	}
 }
 
-// refusal applies rules outside a kind's Validate, and returns the error for their faults, or nil.
-func refusal(kind, name string, rules func(check.Check)) error {
+// refusal applies rules outside a kind's Validate. It returns the error for the first step that finds faults, or nil.
+func refusal(kind, name string, steps ...func(check.Check)) error {
 	var report check.Report
-	if rules(report.Root()); len(report.Errors) > 0 {
-		return apierrors.NewInvalid(schema.GroupKind{Kind: kind}, name, report.Errors)
+	for _, step := range steps {
+		if step(report.Root()); len(report.Errors) > 0 {
+			return apierrors.NewInvalid(schema.GroupKind{Kind: kind}, name, report.Errors)
+		}
 	}
 	return nil
 }

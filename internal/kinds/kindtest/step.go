@@ -117,7 +117,7 @@ func (s *subject) body(endpoint *registry.Endpoint, verb, edits string) (registr
 		if err != nil {
 			return nil, err
 		}
-		if start = endpoint.New(); endpoint.Allows("get") {
+		if start = endpoint.New(); endpoint.Allows("update") || endpoint.Allows("get") {
 			if start, err = endpoint.Read(item); err != nil {
 				return nil, err
 			}

@@ -49,8 +49,9 @@ func validateDataSource(c check.Check, source *corev1.TypedLocalObjectReference)
 }
 
 // SettleDataSource makes a claim's two ways to name its source say the same. The older one,
-// dataSource, has always been ignored unless it names a claim or a snapshot.
-func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec) {
+// dataSource, has always been ignored unless it names a claim or a snapshot. wasSet says that
+// the stored claim has a source, which a client may then name by either field.
+func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec, wasSet bool) {
 	if ref := spec.DataSourceRef; ref != nil && ptr.Deref(ref.Namespace, "") != "" {
 		spec.DataSourceRef = nil // CrossNamespaceVolumeDataSource is off
 	}
@@ -58,7 +59,7 @@ func SettleDataSource(spec *corev1.PersistentVolumeClaimSpec) {
 	case source == nil && ref != nil:
 		spec.DataSource = localReference(ref)
 	case source == nil || ref != nil:
-	case isClaimOrSnapshot(source):
+	case wasSet || isClaimOrSnapshot(source):
 		spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: source.APIGroup, Kind: source.Kind, Name: source.Name}
 	default:
 		spec.DataSource = nil

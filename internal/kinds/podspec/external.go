@@ -27,10 +27,13 @@ func validateExternalSource(c check.Check, volume *corev1.Volume) {
 	if s := v.StorageOS; s != nil {
 		c.Require("storageos.secretRef.name", s.SecretRef == nil || s.SecretRef.Name != "")
 	}
-	validateSharedSources(c, v, volume.Name)
+	if s := v.ISCSI; s != nil && s.InitiatorName != nil {
+		ValidateISCSIInterface(c.Field("name"), volume.Name, s.TargetPortal)
+	}
+	validateSharedSources(c, v)
 }
 
-func validateSharedSources(c check.Check, v *corev1.VolumeSource, volumeName string) {
+func validateSharedSources(c check.Check, v *corev1.VolumeSource) {
 	check.Optional(c, "awsElasticBlockStore", v.AWSElasticBlockStore, validateAWSDisk)
 	check.Optional(c, "azureDisk", v.AzureDisk, validateAzureDisk)
 	check.Optional(c, "fc", v.FC, validateFibreChannel)
@@ -39,9 +42,6 @@ func validateSharedSources(c check.Check, v *corev1.VolumeSource, volumeName str
 	check.Optional(c, "iscsi", v.ISCSI, validateISCSI)
 	check.Optional(c, "nfs", v.NFS, validateNFS)
 	check.Optional(c, "quobyte", v.Quobyte, validateQuobyte)
-	if s := v.ISCSI; s != nil && s.InitiatorName != nil && len(volumeName)+len(":")+len(s.TargetPortal) > 64 {
-		c.Invalid("name", volumeName, "with iscsi.initiatorName, <volume name>:<iscsi.targetPortal> must have at most 64 characters")
-	}
 	if s := v.StorageOS; s != nil {
 		c.Is("storageos.volumeName", s.VolumeName, Label)
 		c.IfSet("storageos.volumeNamespace", s.VolumeNamespace, Label)
@@ -130,6 +130,13 @@ func validateISCSI(c check.Check, s *corev1.ISCSIVolumeSource) {
 	c.Require("secretRef", s.SecretRef != nil || !s.DiscoveryCHAPAuth && !s.SessionCHAPAuth)
 }
 
+// ValidateISCSIInterface checks the name of the interface that a node makes for a volume with an
+// initiator of its own. It reports at c.
+func ValidateISCSIInterface(c check.Check, volume, portal string) {
+	name := volume + ":" + portal
+	c.That("", name, len(name) <= 64, "with iscsi.initiatorName, <volume name>:<iscsi.targetPortal> must have at most 64 characters")
+}
+
 func validateNFS(c check.Check, s *corev1.NFSVolumeSource) {
 	c.Require("server", s.Server != "")
 	c.That("path", s.Path, path.IsAbs(s.Path), "must be an absolute path")
@@ -138,7 +145,7 @@ func validateNFS(c check.Check, s *corev1.NFSVolumeSource) {
 func validateQuobyte(c check.Check, s *corev1.QuobyteVolumeSource) {
 	for address := range strings.SplitSeq(s.Registry, ",") {
 		_, _, err := net.SplitHostPort(address)
-		c.That("registry", s.Registry, err == nil, "must be one or more of host:port, with commas between")
+		c.That("registry", address, err == nil, "must be one or more of host:port, with commas between")
 	}
 	c.MaxLength("tenant", s.Tenant, 64)
 	c.Require("volume", s.Volume != "")

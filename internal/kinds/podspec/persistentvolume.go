@@ -62,7 +62,7 @@ func validatePersistentSource(c check.Check, v *corev1.PersistentVolumeSource) {
 	check.Optional(c, "hostPath", v.HostPath, validateHostPath)
 	check.Optional(c, "persistentDisk", v.GCEPersistentDisk, validateGCEDisk)
 	check.Optional(c, "csi", v.CSI, validateCSIVolume)
-	validateSharedSources(c, asPodSource(v), "")
+	validateSharedSources(c, asPodSource(v))
 	if s := v.Local; s != nil {
 		c.Is("local.path", s.Path, noBacksteps)
 	}

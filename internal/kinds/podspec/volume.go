@@ -60,8 +60,8 @@ func validateVolumeSource(c check.Check, v *corev1.VolumeSource) {
 	}
 	if s := v.CSI; s != nil {
 		c.Is("csi.driver", s.Driver, DriverName)
-		if s.NodePublishSecretRef != nil {
-			c.Is("csi.nodePublishSecretRef.name", s.NodePublishSecretRef.Name, Subdomain)
+		if ref := s.NodePublishSecretRef; ref != nil && c.Require("csi.nodePublishSecretRef.name", ref.Name != "") {
+			c.Is("csi.name", ref.Name, Subdomain) // where stock servers say that it is
 		}
 	}
 	if s := v.Ephemeral; s != nil && c.Require("ephemeral.volumeClaimTemplate", s.VolumeClaimTemplate != nil) {

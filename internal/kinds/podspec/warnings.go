@@ -20,7 +20,17 @@ func Warn(c check.Check, m *metav1.ObjectMeta, spec *corev1.PodSpec) {
 			c.Field("metadata.annotations").Key(key).Warn("", "%s", advice)
 		}
 	}
-	c = c.Field("spec")
+	for container := range AllContainers(spec) {
+		if len(m.Annotations) > 0 && (container.SecurityContext == nil || container.SecurityContext.SeccompProfile == nil) {
+			if _, set := m.Annotations[seccompPrefix+container.Name]; set {
+				c.Field("metadata.annotations").Key(seccompPrefix+container.Name).Warn("", useSeccompField)
+			}
+		}
+	}
+	warnOfSpec(c.Field("spec"), spec)
+}
+
+func warnOfSpec(c check.Check, spec *corev1.PodSpec) {
 	for key := range spec.NodeSelector {
 		WarnOfNodeLabel(c.Field("nodeSelector").Key(key), "", key)
 	}
@@ -43,15 +53,16 @@ func Warn(c check.Check, m *metav1.ObjectMeta, spec *corev1.PodSpec) {
 	})
 }
 
+const useSeccompField = `has no effect; use the "seccompProfile" field instead`
+
 func adviceOnAnnotation(key, value string, spec *corev1.PodSpec) string {
 	switch {
 	case key == "scheduler.alpha.kubernetes.io/critical-pod":
 		return `has no effect; use the "priorityClassName" field instead`
 	case key == "security.alpha.kubernetes.io/sysctls" || key == "security.alpha.kubernetes.io/unsafe-sysctls":
 		return `has no effect; use the "sysctls" field instead`
-	case key == corev1.SeccompPodAnnotationKey && spec.SecurityContext != nil && spec.SecurityContext.SeccompProfile != nil:
-	case key == corev1.SeccompPodAnnotationKey || strings.HasPrefix(key, seccompPrefix):
-		return `has no effect; use the "seccompProfile" field instead`
+	case key == corev1.SeccompPodAnnotationKey && (spec.SecurityContext == nil || spec.SecurityContext.SeccompProfile == nil):
+		return useSeccompField
 	case strings.HasPrefix(key, appArmorPrefix):
 		if annotated, _ := parseProfile(value); !isPodsAppArmor(spec, annotated) {
 			return `deprecated since v1.30; use the "appArmorProfile" field instead`
