@@ -53,7 +53,8 @@ func (w *Write) validName(name string, prefix bool) []string {
 }
 
 func (w *Write) applyRules(rule func(check.Check, Object, Object), obj, old Object, faults field.ErrorList) error {
-	report := check.Report{Errors: faults}
+	var report check.Report
+	report.Root().Add(faults)
 	rule(report.Root(), obj, old)
 	if len(report.Errors) > 0 {
 		return apierrors.NewInvalid(w.Resource.GroupVersionKind().GroupKind(), obj.GetName(), report.Errors)

@@ -45,11 +45,21 @@ func (c Check) Path(name string) *field.Path {
 
 // Add records faults, and reports whether there were none.
 func (c Check) Add(faults field.ErrorList) bool {
-	c.report.Errors = append(c.report.Errors, faults...)
+	for _, e := range faults {
+		c.fault(e)
+	}
 	return len(faults) == 0
 }
 
-func (c Check) fault(e *field.Error) { c.report.Errors = append(c.report.Errors, e) }
+// MaxFaults bounds a Report. A large body can have millions, and the time that it takes to join their
+// messages grows with the square of their number.
+const MaxFaults = 100
+
+func (c Check) fault(e *field.Error) {
+	if len(c.report.Errors) < MaxFaults {
+		c.report.Errors = append(c.report.Errors, e)
+	}
+}
 
 // Required records that a field is missing. why may be empty.
 func (c Check) Required(name, why string) { c.fault(field.Required(c.Path(name), why)) }
