@@ -184,6 +184,9 @@ type Custom struct {
 	ID string
 	// Coerce prunes an object that a client sent, and returns the paths of the unknown fields.
 	Coerce func(Object) (unknown []string, err error)
+	// Prune returns an object, in any version, without what a webhook or a conversion left in it that
+	// the version's schema lacks. It does not change obj.
+	Prune func(obj Object) (Object, error)
 	// Read returns a stored object as the current schema shapes it. It does not change obj.
 	Read func(obj Object) Object
 	// Types describes the fields for server-side apply.

@@ -105,18 +105,27 @@ func (r *Resource) Convert(obj Object, to schema.GroupVersion) (Object, error) {
 
 // Read returns a stored object in this resource's version. The result is shared.
 func (r *Resource) Read(item *store.Item) (Object, error) {
-	obj := item.Object
-	if c := r.rules.Custom; c != nil && c.Read != nil {
-		obj = c.Read(obj)
+	custom := r.rules.Custom
+	if custom == nil {
+		return r.Convert(item.Object, r.GroupVersion())
 	}
-	return r.Convert(obj, r.GroupVersion())
+	stored := custom.Read(item.Object)
+	obj, err := r.Convert(stored, r.GroupVersion())
+	if err != nil || obj == stored {
+		return obj, err
+	}
+	return custom.Prune(obj)
 }
 
 func (r *Resource) toStorage(obj Object) (Object, error) {
 	if r.rules.Versions == nil {
 		return obj, nil
 	}
-	return r.Convert(obj, r.rules.Versions.Storage.GroupVersion())
+	obj, err := r.Convert(obj, r.rules.Versions.Storage.GroupVersion())
+	if err != nil || r.rules.Custom == nil {
+		return obj, err
+	}
+	return r.rules.Custom.Prune(obj)
 }
 
 // Schema returns what a store needs to know to hold these built-in resources.

@@ -43,6 +43,12 @@ func ResourceOf[T Object](s *Schema) string {
 	return resource
 }
 
+// Holds reports whether a resource is built in.
+func (s *Schema) Holds(resource string) bool {
+	_, found := s.byName[resource]
+	return found
+}
+
 // KeyOf returns the key of a built-in object, and whether its type is stored at all.
 func (s *Schema) KeyOf(obj Object) (Key, bool) {
 	resource, found := s.byType[reflect.TypeOf(obj)]

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	internal "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -40,8 +41,16 @@ var CustomResourceDefinitions = registry.Define(registry.Kind[*Definition]{
 	Claims:         claims,
 	Status:         status(),
 	Deletion:       registry.Deletion[*Definition]{Begin: beginDeletion},
-	Indexes:        map[string]func(*Definition) []string{ByAPIService: apiServices},
-	Columns:        []registry.Column[*Definition]{{Name: "Created At"}},
+	Indexes:        map[string]func(*Definition) []string{ByAPIService: APIServices},
+	Columns: []registry.Column[*Definition]{
+		{Name: "Scope", Value: func(crd *Definition) any { return string(crd.Spec.Scope) }},
+		{Name: "Versions", Value: servedVersions},
+		{Name: "Created At"},
+		{Name: "Group", Wide: true, Value: func(crd *Definition) any { return crd.Spec.Group }},
+		{Name: "Kind", Wide: true, Value: func(crd *Definition) any { return crd.Spec.Names.Kind }},
+		{Name: "ShortNames", Wide: true, Value: func(crd *Definition) any { return strings.Join(crd.Spec.Names.ShortNames, ",") }},
+		{Name: "Established", Type: "boolean", Wide: true, Value: func(crd *Definition) any { return Established(crd) }},
+	},
 })
 
 // prepare writes the status in the same transaction as the spec, so a new type is usable as soon as
@@ -78,13 +87,27 @@ func beginDeletion(crd *Definition) {
 	setCondition(crd, apiextensionsv1.Terminating, true, "InstanceDeletionInProgress", "the definition stays until all its objects are gone")
 }
 
-func apiServices(crd *Definition) (names []string) {
+// APIServices returns the name of an APIService for each version that crd serves.
+func APIServices(crd *Definition) (names []string) {
 	for _, v := range crd.Spec.Versions {
 		if v.Served {
 			names = append(names, v.Name+"."+crd.Spec.Group)
 		}
 	}
 	return names
+}
+
+func servedVersions(crd *Definition) any {
+	var names []string
+	for _, v := range crd.Spec.Versions {
+		if v.Served && v.Storage {
+			names = append(names, v.Name+"(storage)")
+		} else if v.Served {
+			names = append(names, v.Name)
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(names, ",")
 }
 
 func validate(c check.Check, crd, old *Definition) {
