@@ -20,10 +20,11 @@ func Define[T Object](k Kind[T]) *Resource {
 	k.ListKind = cmp.Or(k.ListKind, k.Kind+"List")
 	k.Singular = cmp.Or(k.Singular, strings.ToLower(k.Kind))
 	rules := Kind[Object]{
-		Names: k.Names, Verbs: k.Verbs, Streams: k.Streams, Versions: k.Versions, Custom: k.Custom,
+		Names: k.Names, Unowned: k.Unowned, Verbs: k.Verbs, Streams: k.Streams, Versions: k.Versions, Custom: k.Custom,
 		Generation: k.Generation, CreateOnUpdate: k.CreateOnUpdate, RequireVersion: k.RequireVersion, StatusOnCreate: k.StatusOnCreate,
 
 		Default:   eraseEdit(k.Default),
+		Restore:   eraseEdit(k.Restore),
 		Prepare:   erasePrepare(k.Prepare),
 		ValidName: k.ValidName,
 		Validate:  eraseValidate(k.Validate),
@@ -109,7 +110,7 @@ func erasePart[T Object](p Part[T]) Part[Object] {
 
 func eraseDeletion[T Object](d Deletion[T]) Deletion[Object] {
 	return Deletion[Object]{
-		Orphans: d.Orphans, ReturnsObject: d.ReturnsObject,
+		Orphans: d.Orphans, OrphanWarning: d.OrphanWarning, ReturnsObject: d.ReturnsObject,
 		Refuse: eraseRead(d.Refuse),
 		Begin:  eraseEdit(d.Begin),
 		Held:   func(obj Object) bool { return d.Held != nil && d.Held(obj.(T)) },

@@ -44,6 +44,9 @@ func (r *Registry) Delete(ctx context.Context, req *Request, options *metav1.Del
 		if err := w.mutateAndAdmit(ctx); err != nil {
 			return Result{}, err
 		}
+		if warning := w.Resource.rules.Deletion.OrphanWarning; warning != "" && options.PropagationPolicy == nil && options.OrphanDependents == nil {
+			w.Warn(warning)
+		}
 		obj := w.Resource.marked(old, options)
 		if w.Resource.finished(obj) {
 			return w.remove(ctx, item, old, obj)

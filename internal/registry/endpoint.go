@@ -35,9 +35,9 @@ func endpointsOf(r *Resource, blank func() Object) []*Endpoint {
 	} else if k.Verbs == nil {
 		main.Verbs = []string{"create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"}
 	}
-	parts, mainIgnores := k.Parts, [][]string(nil)
+	parts, mainIgnores := k.Parts, k.Unowned
 	if k.Status != nil {
-		parts, mainIgnores = append(slices.Clone(parts), *k.Status), [][]string{{"status"}}
+		parts, mainIgnores = append(slices.Clone(parts), *k.Status), append(slices.Clone(mainIgnores), []string{"status"})
 	}
 	endpoints := []*Endpoint{main.tracking(nil, mainIgnores)}
 	for _, p := range parts {

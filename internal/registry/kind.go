@@ -47,6 +47,10 @@ type Kind[T Object] struct {
 	Claims func(T) []Claim
 	// Answer replaces storing, for kinds that are questions, such as TokenReview. It fills in obj.
 	Answer func(ctx context.Context, w *Write, obj T) error
+	// Restore fills in what protobuf, and so the store, does not keep: the TypeMeta of a nested object.
+	Restore func(T)
+	// Unowned are the paths, besides status, that no client comes to own in managedFields.
+	Unowned [][]string
 
 	Generation     bool // metadata.generation counts changes outside metadata and status
 	CreateOnUpdate bool // a PUT of a missing object creates it
@@ -90,8 +94,9 @@ type Deletion[T Object] struct {
 	// Held reports that something other than metadata.finalizers keeps the object.
 	Held func(T) bool
 
-	Orphans       bool // dependents are left behind unless the client says otherwise
-	ReturnsObject bool // the answer is the deleted object, not a Status
+	Orphans       bool   // dependents are left behind unless the client says otherwise
+	OrphanWarning string // for a client that does not say
+	ReturnsObject bool   // the answer is the deleted object, not a Status
 }
 
 // A Part is a subresource that takes the whole object and writes some of it, as status does.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"proa.dev/proa/internal/store"
@@ -77,7 +79,27 @@ func (req *Request) receive(obj Object) error {
 		}
 	}
 	req.Default(obj)
+	req.dropRepeatedOwners(obj)
 	return req.checkAddress(obj)
+}
+
+// dropRepeatedOwners forgives a controller that appends its reference each time that it writes.
+func (req *Request) dropRepeatedOwners(obj Object) {
+	owners := obj.GetOwnerReferences()
+	if len(owners) < 2 {
+		return
+	}
+	last := make(map[types.UID]*metav1.OwnerReference, len(owners))
+	var kept []metav1.OwnerReference
+	for i := range owners {
+		if owner := &owners[i]; !reflect.DeepEqual(last[owner.UID], owner) {
+			kept, last[owner.UID] = append(kept, *owner), owner
+		}
+	}
+	if len(kept) < len(owners) {
+		obj.SetOwnerReferences(kept)
+		req.Warn(".metadata.ownerReferences contains duplicate entries, which have been dropped")
+	}
 }
 
 // checkAddress keeps a body from naming another object than the URL, which is what was authorized.

@@ -133,7 +133,7 @@ func Schema(resources []*Resource) *store.Schema {
 	var stored []store.Resource
 	for _, r := range resources {
 		if r.IsStorageVersion() {
-			stored = append(stored, store.Resource{Name: r.storage, Kind: r.GroupVersionKind(), New: r.main.blank, Indexes: r.rules.Indexes})
+			stored = append(stored, store.Resource{Name: r.storage, Kind: r.GroupVersionKind(), New: r.main.blank, Indexes: r.rules.Indexes, Restore: r.rules.Restore})
 		}
 	}
 	return store.NewSchema(stored...)

@@ -47,7 +47,11 @@ func (s *Schema) decode(resource string, value []byte) (Object, error) {
 	case builtIn && len(value) > 0 && value[0] == protobufValue:
 		obj := r.New()
 		obj.GetObjectKind().SetGroupVersionKind(r.Kind)
-		return obj, obj.(Message).Unmarshal(value[1:])
+		err := obj.(Message).Unmarshal(value[1:])
+		if err == nil && r.Restore != nil {
+			r.Restore(obj)
+		}
+		return obj, err
 	case !builtIn && len(value) > 0 && value[0] == jsonValue:
 		obj := &unstructured.Unstructured{}
 		return obj, json.Unmarshal(value[1:], &obj.Object)

@@ -14,6 +14,8 @@ type Resource struct {
 	Kind    schema.GroupVersionKind
 	New     func() Object
 	Indexes map[string]func(Object) []string
+	// Restore, if set, fills in what protobuf does not keep of an object that has been decoded.
+	Restore func(Object)
 }
 
 // A Schema lists the built-in resources. Objects of any other resource are kept unstructured, so

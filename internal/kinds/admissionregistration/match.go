@@ -61,11 +61,9 @@ func validateMatch(c check.Check, match *admissionv1.MatchResources) {
 
 // validateMutable wants a mutating policy or its binding to match only requests that have an object.
 func validateMutable(c check.Check, match *admissionv1.MatchResources) {
-	check.Each(c, "resourceRules", match.ResourceRules, func(c check.Check, rule *admissionv1.NamedRuleWithOperations) {
-		check.Each(c, "operations", rule.Operations, func(c check.Check, operation *admissionv1.OperationType) {
-			c.That("", *operation, *operation != admissionv1.Delete, "a deletion has no object to change")
-		})
-	})
+	for _, rule := range match.ResourceRules {
+		c.That("resourceRules.operations", admissionv1.Delete, !slices.Contains(rule.Operations, admissionv1.Delete), "a deletion has no object to change")
+	}
 }
 
 func validateRule(c check.Check, rule *admissionv1.RuleWithOperations) {

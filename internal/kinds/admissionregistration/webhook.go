@@ -103,6 +103,10 @@ func validateClient(c check.Check, client *admissionv1.WebhookClientConfig) {
 		c.Required("", "exactly one of url or service is required")
 	case service == nil:
 		c.Add(webhook.ValidateWebhookURL(c.Path("url"), *client.URL, true))
+	case service.Name == "" || service.Namespace == "":
+		// Stock blames each of these for the other, so both are named.
+		c.Required("service.name", "a service needs a namespace and a name")
+		c.Required("service.namespace", "a service needs a namespace and a name")
 	default:
 		c.Add(webhook.ValidateWebhookService(c.Path("service"), service.Namespace, service.Name, service.Path, ptr.Deref(service.Port, 0)))
 	}

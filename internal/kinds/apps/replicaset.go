@@ -1,8 +1,6 @@
 package apps
 
 import (
-	"strconv"
-
 	appsv1 "k8s.io/api/apps/v1"
 
 	"proa.dev/proa/internal/kinds/podspec"
@@ -32,9 +30,6 @@ var ReplicaSets = registry.Define(registry.Kind[*appsv1.ReplicaSet]{
 	},
 	Status: registry.Status(func(rs *appsv1.ReplicaSet) *appsv1.ReplicaSetStatus { return &rs.Status }, validateReplicaSetStatus),
 	Scale:  scale(replicaSetPods, func(rs *appsv1.ReplicaSet) (*int32, int32) { return rs.Spec.Replicas, rs.Status.Replicas }),
-	Fields: map[string]func(*appsv1.ReplicaSet) string{
-		"status.replicas": func(rs *appsv1.ReplicaSet) string { return strconv.Itoa(int(rs.Status.Replicas)) },
-	},
 	Columns: append([]registry.Column[*appsv1.ReplicaSet]{
 		{Name: "Desired", Type: "integer", Value: func(rs *appsv1.ReplicaSet) any { return int64(*rs.Spec.Replicas) }},
 		{Name: "Current", Type: "integer", Value: func(rs *appsv1.ReplicaSet) any { return int64(rs.Status.Replicas) }},

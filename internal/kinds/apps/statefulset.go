@@ -24,6 +24,7 @@ var StatefulSets = registry.Define(registry.Kind[*appsv1.StatefulSet]{
 		podspec.DropDisabled(&set.Spec.Template.Spec)
 		return nil
 	},
+	Restore:   typeClaims,
 	ValidName: apivalidation.NameIsDNSLabel, // it starts the host name of each pod
 	Validate:  validateStatefulSet,
 	Status:    registry.Status(func(set *appsv1.StatefulSet) *appsv1.StatefulSetStatus { return &set.Status }, validateStatefulSetStatus),
@@ -84,6 +85,7 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	podspec.Fill(&spec.PersistentVolumeClaimRetentionPolicy.WhenDeleted, appsv1.RetainPersistentVolumeClaimRetentionPolicyType)
 	podspec.Fill(&spec.PersistentVolumeClaimRetentionPolicy.WhenScaled, appsv1.RetainPersistentVolumeClaimRetentionPolicyType)
 	podspec.DefaultTemplate(&spec.Template)
+	typeClaims(set)
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]
 		if claim.TypeMeta != (metav1.TypeMeta{}) {
@@ -91,6 +93,17 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 		}
 		podspec.Fill(&claim.Status.Phase, corev1.ClaimPending)
 		podspec.DefaultClaimSpec(&claim.Spec)
+	}
+}
+
+// typeClaims gives the claim templates an apiVersion and a kind. They are an atomic list, so a client
+// that applies them would conflict with itself if they came back different.
+func typeClaims(set *appsv1.StatefulSet) {
+	kind := metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}
+	for i := range set.Spec.VolumeClaimTemplates {
+		if claim := &set.Spec.VolumeClaimTemplates[i]; claim.TypeMeta != kind {
+			claim.TypeMeta = kind
+		}
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"proa.dev/proa/internal/kinds/podspec"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/registry/check"
 )
@@ -25,7 +24,7 @@ var HorizontalPodAutoscalersV1 = registry.Define(registry.Kind[*autoscalingv1.Ho
 	Names:      names("v1"),
 	Versions:   versions,
 	Generation: true,
-	Default:    func(hpa *autoscalingv1.HorizontalPodAutoscaler) { podspec.FillPointer(&hpa.Spec.MinReplicas, 1) },
+	Default:    func(hpa *autoscalingv1.HorizontalPodAutoscaler) { *hpa = *toV1(toV2(hpa)) },
 	// Spec and status both reach into the annotations, so they are told apart in v2.
 	Prepare: func(_ *registry.Write, hpa, old *autoscalingv1.HorizontalPodAutoscaler) error {
 		next := toV2(hpa)

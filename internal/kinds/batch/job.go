@@ -28,8 +28,11 @@ var Jobs = registry.Define(registry.Kind[*batchv1.Job]{
 	Default:    defaultJob,
 	Prepare:    prepareJob,
 	Validate:   validateJob,
-	Deletion:   registry.Deletion[*batchv1.Job]{Orphans: true}, // batch/v1 is older than the garbage collector
-	Status:     registry.Status(func(job *batchv1.Job) *batchv1.JobStatus { return &job.Status }, validateJobStatus),
+	Deletion: registry.Deletion[*batchv1.Job]{
+		Orphans:       true, // batch/v1 is older than the garbage collector
+		OrphanWarning: "child pods are preserved by default when jobs are deleted; set propagationPolicy to Background to remove them, or to Orphan to keep them quietly",
+	},
+	Status: registry.Status(func(job *batchv1.Job) *batchv1.JobStatus { return &job.Status }, validateJobStatus),
 	Fields: map[string]func(*batchv1.Job) string{
 		"status.successful": func(job *batchv1.Job) string { return strconv.Itoa(int(job.Status.Succeeded)) },
 	},

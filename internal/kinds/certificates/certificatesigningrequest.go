@@ -30,6 +30,7 @@ var CertificateSigningRequests = registry.Define(registry.Kind[*request]{
 	Prepare:   prepareRequest,
 	ValidName: func(string, bool) []string { return nil },
 	Validate:  validateRequest,
+	Unowned:   [][]string{{"spec"}},
 	Status: &registry.Part[*request]{
 		Name: "status", Metadata: true, Except: [][]string{{"spec"}, {"status", "conditions"}},
 		Copy: func(dst, src *request) { dst.Status = src.Status },
@@ -37,7 +38,7 @@ var CertificateSigningRequests = registry.Define(registry.Kind[*request]{
 			csr.Status.Conditions = stamped(withDecision(csr.Status.Conditions, old), old)
 			return nil
 		},
-		Validate: validateRequestStatus,
+		Validate: validateSignerStatus,
 	},
 	Parts: []registry.Part[*request]{{
 		Name: "approval", Metadata: true, Except: [][]string{{"spec"}, {"status", "certificate"}},
@@ -114,20 +115,28 @@ func has(csr *request, kind certificatesv1.RequestConditionType) bool {
 	return conditionOf(csr.Status.Conditions, kind) != nil
 }
 
-// withDecision returns a signer's conditions with the approver's as they were. If the signer added
-// or removed one of those, it returns the old conditions.
+// withDecision returns a signer's conditions with the approver's as they were.
 func withDecision(conditions []condition, old *request) []condition {
 	conditions = slices.Clone(conditions)
-	for _, kind := range []certificatesv1.RequestConditionType{certificatesv1.CertificateApproved, certificatesv1.CertificateDenied} {
-		now, was := conditionOf(conditions, kind), conditionOf(old.Status.Conditions, kind)
-		if (now == nil) != (was == nil) {
-			return old.Status.Conditions
-		}
-		if now != nil {
-			*now = *was
+	for i, c := range conditions {
+		if was := conditionOf(old.Status.Conditions, c.Type); was != nil && isDecision(c.Type) {
+			conditions[i] = *was
 		}
 	}
 	return conditions
+}
+
+func isDecision(kind certificatesv1.RequestConditionType) bool {
+	return kind == certificatesv1.CertificateApproved || kind == certificatesv1.CertificateDenied
+}
+
+func validateSignerStatus(c check.Check, csr, old *request) {
+	validateRequestStatus(c, csr, old)
+	for _, added := range csr.Status.Conditions {
+		if isDecision(added.Type) && !has(old, added.Type) {
+			c.Forbidden("status.conditions", "updates may not add a condition of type %q: use the approval subresource", added.Type)
+		}
+	}
 }
 
 // stamped returns conditions with the times that the client left out.

@@ -96,7 +96,8 @@ func validatePodRequest(c check.Check, r, old *podRequest) {
 		c.Add(validation.IsDomainPrefixedKey(c.Path("unverifiedUserAnnotations"), strings.ToLower(key)))
 	}
 	parsed(c, "unverifiedUserAnnotations", apivalidation.ValidateAnnotationsSize(spec.UnverifiedUserAnnotations))
-	if c.MaxLength("stubPKCS10Request", string(spec.StubPKCS10Request), 10<<10) {
+	if c.That("", field.OmitValueType{}, len(spec.StubPKCS10Request) > 0, "must have a stubPKCS10Request") &&
+		c.MaxLength("stubPKCS10Request", string(spec.StubPKCS10Request), 10<<10) {
 		if stub, err := parseRequest(spec.StubPKCS10Request); parsed(c, "stubPKCS10Request", err) {
 			c.That("stubPKCS10Request", field.OmitValueType{}, supportedKey(stub.PublicKey), "the key must be RSA 3072 or 4096, ECDSA P-256, P-384 or P-521, or Ed25519")
 		}

@@ -94,7 +94,7 @@ func validateAddress(list check.Check, i int, address string, family discoveryv1
 		c.Add(validation.IsFullyQualifiedDomainName(c.Path(""), address))
 		return
 	}
-	if !c.IP("", address) {
+	if !c.Add(validation.IsValidIP(c.Path(""), address)) {
 		return
 	}
 	ip := net.ParseIP(address)

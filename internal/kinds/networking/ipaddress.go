@@ -29,7 +29,7 @@ var IPAddresses = registry.Define(registry.Kind[*networkingv1.IPAddress]{
 			c.Is("spec.parentRef.name", parent.Name, content.IsPathSegmentName)
 		}
 	},
-	Columns: []registry.Column[*networkingv1.IPAddress]{{Name: "ParentRef", Value: parentOf}, {Name: "Age"}},
+	Columns: []registry.Column[*networkingv1.IPAddress]{{Name: "ParentRef", Value: parentOf}},
 })
 
 // isCanonicalIP allows each address one spelling.

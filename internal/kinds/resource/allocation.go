@@ -89,6 +89,7 @@ func validateAllocation(c check.Check, allocation *resourcev1.AllocationResult, 
 	check.Each(c, "devices.results", allocation.Devices.Results, func(c check.Check, result *resourcev1.DeviceRequestAllocationResult) {
 		c.Is("request", result.Request, known)
 		c.Is("device", result.Device, validation.IsDNS1123Label)
+		validateTolerations(c, result.Tolerations)
 		validateBindingConditions(c, result.BindingConditions, result.BindingFailureConditions)
 	})
 	check.Each(c, "devices.config", allocation.Devices.Config, func(c check.Check, config *resourcev1.DeviceAllocationConfiguration) {

@@ -86,10 +86,10 @@ func validateRange(c check.Check, r *resourcev1.CapacityRequestPolicyRange, fall
 	}
 	least := r.Min.DeepCopy()
 	c.That("min", least, least.Sign() >= 0 && least.Cmp(capacity) <= 0, "must be between 0 and the capacity")
-	c.That("min", least, least.Cmp(fallback) <= 0, "must not exceed the default")
+	c.That("default", fallback, least.Cmp(fallback) <= 0, "must not be less than min")
 	if r.Max != nil {
 		c.That("max", r.Max, least.Cmp(*r.Max) <= 0 && capacity.Cmp(*r.Max) >= 0, "must be between min and the capacity")
-		c.That("max", r.Max, fallback.Cmp(*r.Max) <= 0, "must not be less than the default")
+		c.That("default", fallback, fallback.Cmp(*r.Max) <= 0, "must not exceed max")
 	}
 	if r.Step == nil || !c.That("step", r.Step, r.Step.Value() > 0, "must be positive") {
 		return

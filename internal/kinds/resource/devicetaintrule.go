@@ -13,9 +13,10 @@ import (
 
 // DeviceTaintRules taint devices without their driver's help.
 var DeviceTaintRules = registry.Define(registry.Kind[*resourcev1.DeviceTaintRule]{
-	Names:      registry.Names{Group: resourcev1.GroupName, Version: "v1", Plural: "devicetaintrules"},
-	Generation: true,
-	Default:    func(rule *resourcev1.DeviceTaintRule) { defaultTaint(&rule.Spec.Taint) },
+	Names:          registry.Names{Group: resourcev1.GroupName, Version: "v1", Plural: "devicetaintrules"},
+	Generation:     true,
+	RequireVersion: true,
+	Default:        func(rule *resourcev1.DeviceTaintRule) { defaultTaint(&rule.Spec.Taint) },
 	Prepare: func(_ *registry.Write, rule, old *resourcev1.DeviceTaintRule) error {
 		// Tolerations count their seconds from when the effect began.
 		if taint := &rule.Spec.Taint; old != nil && taint.Effect != old.Spec.Taint.Effect && taint.TimeAdded.Equal(old.Spec.Taint.TimeAdded) {
@@ -32,7 +33,6 @@ var DeviceTaintRules = registry.Define(registry.Kind[*resourcev1.DeviceTaintRule
 			check.NilOrIs(c, "device", selector.Device, validation.IsDNS1123Label)
 		})
 	},
-	Deletion: registry.Deletion[*resourcev1.DeviceTaintRule]{ReturnsObject: true},
 	Status: registry.BareStatus(func(rule *resourcev1.DeviceTaintRule) *resourcev1.DeviceTaintRuleStatus { return &rule.Status },
 		func(c check.Check, rule, _ *resourcev1.DeviceTaintRule) {
 			c.MaxItems("status.conditions", len(rule.Status.Conditions), resourcev1.DeviceTaintRuleStatusMaxConditions)

@@ -159,12 +159,11 @@ func validateExact(c check.Check, request *resourcev1.ExactDeviceRequest) {
 	}
 	validateTolerations(c, request.Tolerations)
 	if request.Capacity != nil {
-		eachNamed(c.Field("capacity.requests"), request.Capacity.Requests, func(c check.Check, q *quantity.Quantity) { c.NotNegative("", q) })
+		eachNamed(c.Field("capacity.requests"), request.Capacity.Requests, func(check.Check, *quantity.Quantity) {})
 	}
 }
 
 func validateTolerations(c check.Check, tolerations []resourcev1.DeviceToleration) {
-	c.MaxItems("tolerations", len(tolerations), resourcev1.DeviceTolerationsMaxLength)
 	check.Each(c, "tolerations", tolerations, func(c check.Check, t *resourcev1.DeviceToleration) {
 		c.IfSet("value", t.Value, content.IsLabelValue)
 		c.That("value", t.Value, t.Value == "" || t.Operator != resourcev1.DeviceTolerationOpExists, "must be empty for the operator Exists")

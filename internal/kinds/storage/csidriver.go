@@ -52,7 +52,8 @@ func defaultDriver(d *storagev1.CSIDriver) {
 
 func validateDriver(c check.Check, d, old *storagev1.CSIDriver) {
 	spec := &d.Spec
-	if len(spec.TokenRequests) > 0 && spec.ServiceAccountTokenInSecrets == nil {
+	newTokens := old == nil || !equality.Semantic.DeepEqual(spec.TokenRequests, old.Spec.TokenRequests)
+	if newTokens && len(spec.TokenRequests) > 0 && spec.ServiceAccountTokenInSecrets == nil {
 		c.Warn("", "spec.serviceAccountTokenInSecrets is unset; if the driver supports it, set it to true to keep tokens out of volume attributes and logs")
 	}
 	c = c.Field("spec")

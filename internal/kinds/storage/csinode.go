@@ -3,6 +3,7 @@ package storage
 import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"proa.dev/proa/internal/kinds/podspec"
 	"proa.dev/proa/internal/registry"
@@ -48,7 +49,7 @@ func validateNodeDriver(c check.Check, d *storagev1.CSINodeDriver) {
 	if d.Allocatable != nil {
 		check.NilOrAtLeast(c, "allocatable.count", d.Allocatable.Count, 0)
 	}
-	check.Distinct(c, "topologyKeys", d.TopologyKeys)
+	c.That("", d.TopologyKeys, sets.New(d.TopologyKeys...).Len() == len(d.TopologyKeys), "may not repeat a topology key")
 	for _, key := range d.TopologyKeys {
 		c.Is("", key, content.IsLabelKey)
 	}

@@ -70,6 +70,7 @@ func validateStorageClass(c check.Check, class, old *storagev1.StorageClass) {
 }
 
 func validateTopology(c check.Check, term *corev1.TopologySelectorTerm) {
+	c.Require("matchLabelExpressions", len(term.MatchLabelExpressions) > 0)
 	check.Unique(c, "matchLabelExpressions", term.MatchLabelExpressions, "key", func(e *corev1.TopologySelectorLabelRequirement) string { return e.Key })
 	check.Each(c, "matchLabelExpressions", term.MatchLabelExpressions, func(c check.Check, e *corev1.TopologySelectorLabelRequirement) {
 		c.Is("key", e.Key, content.IsLabelKey)

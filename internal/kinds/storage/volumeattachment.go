@@ -30,7 +30,7 @@ var VolumeAttachments = registry.Define(registry.Kind[*storagev1.VolumeAttachmen
 		ByNode: func(a *storagev1.VolumeAttachment) []string { return []string{a.Spec.NodeName} },
 	},
 	Columns: []registry.Column[*storagev1.VolumeAttachment]{
-		{Name: "Attacher", Value: func(a *storagev1.VolumeAttachment) any { return a.Spec.Attacher }},
+		{Name: "Attacher", Format: "name", Value: func(a *storagev1.VolumeAttachment) any { return a.Spec.Attacher }},
 		{Name: "PV", Value: func(a *storagev1.VolumeAttachment) any { return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") }},
 		{Name: "Node", Value: func(a *storagev1.VolumeAttachment) any { return a.Spec.NodeName }},
 		{Name: "Attached", Type: "boolean", Value: func(a *storagev1.VolumeAttachment) any { return a.Status.Attached }},
