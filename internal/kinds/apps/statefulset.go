@@ -88,9 +88,6 @@ func defaultStatefulSet(set *appsv1.StatefulSet) {
 	typeClaims(set)
 	for i := range spec.VolumeClaimTemplates {
 		claim := &spec.VolumeClaimTemplates[i]
-		if claim.TypeMeta != (metav1.TypeMeta{}) {
-			claim.TypeMeta = metav1.TypeMeta{} // protobuf doesn't keep it, so every update would seem to change the claim
-		}
 		podspec.Fill(&claim.Status.Phase, corev1.ClaimPending)
 		podspec.DefaultClaimSpec(&claim.Spec)
 	}
