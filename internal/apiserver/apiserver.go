@@ -51,6 +51,8 @@ type Aggregator interface {
 	Proxy(schema.GroupVersion) http.Handler
 	// Groups describes those. It returns the same pointer until they change.
 	Groups() *apidiscoveryv2.APIGroupDiscoveryList
+	// Order sorts all groups, and their versions, as discovery lists them.
+	Order([]apidiscoveryv2.APIGroupDiscovery)
 }
 
 // A Server is an http.Handler.
@@ -100,7 +102,7 @@ func (s *Server) endpoint(info *request.RequestInfo) *registry.Endpoint {
 		return nil
 	}
 	resource := s.Registry.Catalog().Resource(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
-	if resource == nil {
+	if resource == nil || resource.Custom() != nil && s.Aggregator != nil && s.Aggregator.Proxy(resource.GroupVersion()) != nil {
 		return nil
 	}
 	return resource.Endpoint(info.Subresource)

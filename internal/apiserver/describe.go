@@ -10,14 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/version"
 
 	"proa.dev/proa/internal/openapi"
 	"proa.dev/proa/internal/registry"
 )
 
-// describeGroups returns aggregated discovery. Groups keep the catalog's order, because kubectl gives
-// a name that two groups have to the first.
+// describeGroups returns aggregated discovery, in the catalog's order.
 func describeGroups(catalog *registry.Catalog, aggregated *apidiscoveryv2.APIGroupDiscoveryList) (groups []apidiscoveryv2.APIGroupDiscovery) {
 	places := map[string]int{}
 	versionOf := func(group, version string) *apidiscoveryv2.APIVersionDiscovery {
@@ -40,16 +38,9 @@ func describeGroups(catalog *registry.Catalog, aggregated *apidiscoveryv2.APIGro
 	if aggregated != nil {
 		for _, group := range aggregated.Items {
 			for _, v := range group.Versions {
-				if place := versionOf(group.Name, v.Version); len(place.Resources) == 0 {
-					*place = v
-				}
+				*versionOf(group.Name, v.Version) = v // even if custom resources are defined there
 			}
 		}
-	}
-	for _, group := range groups {
-		slices.SortStableFunc(group.Versions, func(a, b apidiscoveryv2.APIVersionDiscovery) int {
-			return version.CompareKubeAwareVersionStrings(b.Version, a.Version)
-		})
 	}
 	return groups
 }

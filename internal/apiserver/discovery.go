@@ -33,7 +33,11 @@ func (s *Server) currentDiscovery() *discovery {
 	if last := s.discovery.Load(); last != nil && last.catalog == d.catalog && last.aggregated == d.aggregated {
 		return last
 	}
-	for _, group := range describeGroups(d.catalog, d.aggregated) {
+	groups := describeGroups(d.catalog, d.aggregated)
+	if s.Aggregator != nil {
+		s.Aggregator.Order(groups)
+	}
+	for _, group := range groups {
 		if group.Name == "" {
 			d.core = append(d.core, group)
 		} else {

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"proa.dev/proa/internal/kinds/admissionregistration"
+	"proa.dev/proa/internal/kinds/apiextensions"
+	"proa.dev/proa/internal/kinds/apiregistration"
 	"proa.dev/proa/internal/kinds/apps"
 	"proa.dev/proa/internal/kinds/autoscaling"
 	"proa.dev/proa/internal/kinds/batch"
@@ -35,6 +37,7 @@ type Config struct {
 func BuiltIn(config Config) []*registry.Resource {
 	return slices.Concat(
 		core.Resources(config.Core),
+		[]*registry.Resource{apiregistration.APIServices},
 		[]*registry.Resource{apps.ControllerRevisions, apps.DaemonSets, apps.Deployments, apps.ReplicaSets, apps.StatefulSets},
 		[]*registry.Resource{events.Events},
 		[]*registry.Resource{autoscaling.HorizontalPodAutoscalers, autoscaling.HorizontalPodAutoscalersV1},
@@ -45,6 +48,7 @@ func BuiltIn(config Config) []*registry.Resource {
 		[]*registry.Resource{rbac.ClusterRoleBindings, rbac.ClusterRoles, rbac.RoleBindings, rbac.Roles},
 		[]*registry.Resource{storage.CSIDrivers, storage.CSINodes, storage.CSIStorageCapacities, storage.StorageClasses, storage.VolumeAttachments, storage.VolumeAttributesClasses},
 		[]*registry.Resource{admissionregistration.MutatingAdmissionPolicies, admissionregistration.MutatingAdmissionPolicyBindings, admissionregistration.MutatingWebhookConfigurations, admissionregistration.ValidatingAdmissionPolicies, admissionregistration.ValidatingAdmissionPolicyBindings, admissionregistration.ValidatingWebhookConfigurations},
+		[]*registry.Resource{apiextensions.CustomResourceDefinitions},
 		[]*registry.Resource{scheduling.PriorityClasses},
 		[]*registry.Resource{coordination.Leases},
 		[]*registry.Resource{node.RuntimeClasses},

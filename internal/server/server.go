@@ -22,6 +22,8 @@ import (
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers"
+	"proa.dev/proa/internal/extensions/aggregation"
+	"proa.dev/proa/internal/extensions/custom"
 	"proa.dev/proa/internal/kinds"
 	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/openapi"
@@ -45,6 +47,9 @@ type Server struct {
 	metrics  *prometheus.Registry
 	http     *http.Server
 
+	definitions *custom.Definitions
+	aggregator  *aggregation.Aggregator
+
 	// jobs run from the end of start-up until their context ends. An error from one stops the server.
 	jobs []func(context.Context) error
 	// closers run last, in reverse order.
@@ -63,7 +68,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
-		s.openStore, s.listen, s.openAuth, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
+		s.openStore, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()
@@ -146,6 +151,7 @@ func (s *Server) addControllers(context.Context) error {
 	if err != nil {
 		return err
 	}
+	enabled = append(enabled, s.extensionControllers()...)
 	events := control.NewRecorder(s.config.Log)
 	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials))...)
 	s.metrics.MustRegister(queueMetrics{runner})
@@ -162,11 +168,11 @@ func (s *Server) addAPI(ctx context.Context) error {
 		return err
 	}
 	paths := s.paths(ctx)
-	documents := openapi.NewHandler(apiserver.OpenAPIResources(s.builtIn), nil)
+	documents := openapi.NewHandler(apiserver.OpenAPIResources(s.builtIn), s.extensionDocuments)
 	paths["/openapi/v2"], paths["/openapi/v3"], paths["/openapi/v3/"] = documents, documents, documents
 	return s.serve(apiserver.New(ctx, apiserver.Config{
 		Registry: s.registry, Guard: s.auth.Guard, Authorizer: s.auth.Authorizer(), Streams: streams, Paths: paths,
-		Address: s.advertised().String(), Metrics: s.metrics, Log: s.config.Log,
+		Aggregator: s.aggregator, Address: s.advertised().String(), Metrics: s.metrics, Log: s.config.Log,
 	}))
 }
 
