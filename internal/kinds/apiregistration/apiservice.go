@@ -61,9 +61,9 @@ func prepare(w *registry.Write, s, _ *APIService) error {
 		return nil
 	}
 	// Controllers read built-in kinds from the store, and would not see what another server holds.
-	if slices.ContainsFunc(w.Registry.Catalog().All(), func(r *registry.Resource) bool { return r.Custom() == nil && r.GroupVersion() == GroupVersion(s) }) {
+	if slices.ContainsFunc(w.Registry.Catalog().All(), func(r *registry.Resource) bool { return r.Custom() == nil && r.Version+"."+r.Group == s.Name }) {
 		return apierrors.NewInvalid(w.Kind.GroupKind(), s.Name, field.ErrorList{
-			field.Forbidden(field.NewPath("spec", "service"), fmt.Sprintf("%s is built in, so no other server can take it over", GroupVersion(s)))})
+			field.Forbidden(field.NewPath("spec", "service"), fmt.Sprintf("%s is built in, so no other server can take it over", s.Name))})
 	}
 	return nil
 }
