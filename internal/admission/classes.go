@@ -27,10 +27,14 @@ func defaultClass[T store.Object](view store.Reader, annotations ...string) (nam
 	return name
 }
 
+// DefaultStorageClass returns the name of the class for claims that name none, or nil.
+func DefaultStorageClass(view store.Reader) *string {
+	return defaultClass[*storagev1.StorageClass](view, "storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+}
+
 func defaultStorageClass(w *registry.Write, claim *corev1.PersistentVolumeClaim) error {
 	if !volume.PersistentVolumeClaimHasClass(claim) {
-		claim.Spec.StorageClassName = defaultClass[*storagev1.StorageClass](w.View,
-			"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+		claim.Spec.StorageClassName = DefaultStorageClass(w.View)
 	}
 	return nil
 }

@@ -29,6 +29,7 @@ const (
 	PodsByResourceClaim = "resourceClaims"
 	ClaimsByVolume      = "spec.volumeName"
 	VolumesByClass      = "spec.storageClassName"
+	VolumesByClaim      = "spec.claimRef" // as namespace/name; "" finds the volumes that have no claim
 	SecretsByType       = "type"
 	EventsByObject      = "involvedObject.uid"
 )

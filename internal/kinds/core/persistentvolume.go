@@ -33,18 +33,16 @@ var PersistentVolumes = registry.Define(registry.Kind[*volume]{
 	Validate: validateVolume,
 	Deletion: registry.Deletion[*volume]{ReturnsObject: true},
 	Status:   registry.Status(func(v *volume) *corev1.PersistentVolumeStatus { return &v.Status }, nil).Preparing(datePhase),
-	Indexes:  map[string]func(*volume) []string{VolumesByClass: func(v *volume) []string { return []string{VolumeClass(v)} }},
+	Indexes: map[string]func(*volume) []string{
+		VolumesByClass: func(v *volume) []string { return []string{VolumeClass(v)} },
+		VolumesByClaim: func(v *volume) []string { return []string{claimOf(v)} },
+	},
 	Columns: []registry.Column[*volume]{
 		{Name: "Capacity", Value: func(v *volume) any { return v.Spec.Capacity.Storage().String() }},
 		{Name: "Access Modes", Value: func(v *volume) any { return accessModesCell(v.Spec.AccessModes) }},
 		{Name: "Reclaim Policy", Value: func(v *volume) any { return string(v.Spec.PersistentVolumeReclaimPolicy) }},
 		{Name: "Status", Value: func(v *volume) any { return phaseCell(v, string(v.Status.Phase)) }},
-		{Name: "Claim", Value: func(v *volume) any {
-			if claim := v.Spec.ClaimRef; claim != nil {
-				return claim.Namespace + "/" + claim.Name
-			}
-			return ""
-		}},
+		{Name: "Claim", Value: func(v *volume) any { return claimOf(v) }},
 		{Name: "StorageClass", Value: func(v *volume) any { return VolumeClass(v) }},
 		{Name: "VolumeAttributesClass", Value: func(v *volume) any { return ptr.Deref(v.Spec.VolumeAttributesClassName, unset) }},
 		{Name: "Reason", Value: func(v *volume) any { return v.Status.Reason }},
@@ -52,6 +50,13 @@ var PersistentVolumes = registry.Define(registry.Kind[*volume]{
 		{Name: "VolumeMode", Wide: true, Value: func(v *volume) any { return string(ptr.Deref(v.Spec.VolumeMode, unset)) }},
 	},
 })
+
+func claimOf(v *volume) string {
+	if claim := v.Spec.ClaimRef; claim != nil {
+		return claim.Namespace + "/" + claim.Name
+	}
+	return ""
+}
 
 // VolumeClass returns the name of a volume's storage class. The annotation is older than the field, and wins.
 func VolumeClass(v *corev1.PersistentVolume) string { return storageClass(v, v.Spec.StorageClassName) }

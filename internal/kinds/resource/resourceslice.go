@@ -18,6 +18,9 @@ import (
 // ByNode is the index of ResourceSlices by the name of their node.
 const ByNode = resourcev1.ResourceSliceSelectorNodeName
 
+// ByPool is the index of ResourceSlices by driver/pool.
+const ByPool = "spec.pool"
+
 // ResourceSlices are how a driver publishes its devices.
 var ResourceSlices = registry.Define(registry.Kind[*resourcev1.ResourceSlice]{
 	Names:      registry.Names{Group: resourcev1.GroupName, Version: "v1", Plural: "resourceslices"},
@@ -39,6 +42,9 @@ var ResourceSlices = registry.Define(registry.Kind[*resourcev1.ResourceSlice]{
 	},
 	Indexes: map[string]func(*resourcev1.ResourceSlice) []string{
 		ByNode: func(slice *resourcev1.ResourceSlice) []string { return []string{nodeOf(slice)} },
+		ByPool: func(slice *resourcev1.ResourceSlice) []string {
+			return []string{slice.Spec.Driver + "/" + slice.Spec.Pool.Name}
+		},
 	},
 	Columns: []registry.Column[*resourcev1.ResourceSlice]{
 		{Name: "Node", Value: func(slice *resourcev1.ResourceSlice) any { return nodeOf(slice) }},

@@ -14,6 +14,9 @@ import (
 // ByNode is the index of VolumeAttachments by the name of their node.
 const ByNode = "spec.nodeName"
 
+// ByVolume is the index of VolumeAttachments by the name of their PersistentVolume.
+const ByVolume = "spec.source.persistentVolumeName"
+
 // VolumeAttachments ask a CSI driver to attach a volume to a node.
 var VolumeAttachments = registry.Define(registry.Kind[*storagev1.VolumeAttachment]{
 	Names:          registry.Names{Group: storagev1.GroupName, Version: "v1", Plural: "volumeattachments"},
@@ -28,6 +31,9 @@ var VolumeAttachments = registry.Define(registry.Kind[*storagev1.VolumeAttachmen
 	Status:   registry.BareStatus(func(a *storagev1.VolumeAttachment) *storagev1.VolumeAttachmentStatus { return &a.Status }, validateAttachmentStatus),
 	Indexes: map[string]func(*storagev1.VolumeAttachment) []string{
 		ByNode: func(a *storagev1.VolumeAttachment) []string { return []string{a.Spec.NodeName} },
+		ByVolume: func(a *storagev1.VolumeAttachment) []string {
+			return []string{ptr.Deref(a.Spec.Source.PersistentVolumeName, "")}
+		},
 	},
 	Columns: []registry.Column[*storagev1.VolumeAttachment]{
 		{Name: "Attacher", Format: "name", Value: func(a *storagev1.VolumeAttachment) any { return a.Spec.Attacher }},

@@ -10,6 +10,7 @@ import (
 
 	"proa.dev/proa/internal/controllers/storage"
 	"proa.dev/proa/internal/kinds/core"
+	storagekinds "proa.dev/proa/internal/kinds/storage"
 	"proa.dev/proa/internal/store"
 )
 
@@ -89,15 +90,8 @@ func appendCSI(volumes []csiVolume, volume *corev1.PersistentVolume) []csiVolume
 // csiVolumesOn includes the volumes that are still attached after their pods have gone. Those of pods
 // that preemption supposes gone are left out, or evicting them would never seem to help.
 func (a *attempt) csiVolumesOn(n *node) sets.Set[csiVolume] {
-	objects, v := a.cluster.objects, a.volumes
-	if v.attachments == nil {
-		v.attachments = map[string][]*storagev1.VolumeAttachment{}
-		for _, attachment := range store.List[*storagev1.VolumeAttachment](objects, "") {
-			v.attachments[attachment.Spec.NodeName] = append(v.attachments[attachment.Spec.NodeName], attachment)
-		}
-	}
-	inUse := sets.New[csiVolume]()
-	for _, attachment := range v.attachments[n.name] {
+	objects, inUse := a.cluster.objects, sets.New[csiVolume]()
+	for _, attachment := range store.Find[*storagev1.VolumeAttachment](objects, "", store.Indexed(storagekinds.ByNode, n.name)) {
 		inUse.Insert(appendCSI(nil, store.Get[*corev1.PersistentVolume](objects, "", ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "")))...)
 	}
 	if actual := a.cluster.byName[n.name]; actual != n {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 	volumehelper "k8s.io/component-helpers/storage/volume"
@@ -24,8 +23,6 @@ type volumes struct {
 	bound   []*corev1.PersistentVolume
 	unbound []unboundClaim // the smallest first, so that each gets the smallest volume that will do
 	disks   []disk
-
-	attachments map[string][]*storagev1.VolumeAttachment // by node; nil until a node has a limit
 }
 
 // volumesOf returns nil if the pod's volumes are all of sorts that any node can supply.
