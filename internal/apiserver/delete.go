@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"proa.dev/proa/internal/apiserver/wire"
+	"proa.dev/proa/internal/audit"
 )
 
 // deleteOptions come from the body, or from the query if there is none.
@@ -30,6 +31,7 @@ func (c *call) deleteOptions(body []byte) (*metav1.DeleteOptions, error) {
 	}
 	options.SetGroupVersionKind(metav1.SchemeGroupVersion.WithKind("DeleteOptions"))
 	c.DryRun = len(options.DryRun) > 0
+	audit.Received(c.r.Context(), options)
 	return options, nil
 }
 

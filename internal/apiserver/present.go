@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"proa.dev/proa/internal/apiserver/wire"
+	"proa.dev/proa/internal/audit"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
 )
@@ -127,6 +128,7 @@ func (c *call) respond(code int, obj registry.Object) error {
 	if err != nil {
 		return err
 	}
+	audit.Answered(c.r.Context(), obj)
 	return c.format.RespondBare(c.w, c.r, code, shown.kind, bare)
 }
 
@@ -150,6 +152,7 @@ func (c *call) respondList(metadata metav1.ListMeta, items iter.Seq[*store.Item]
 	default:
 		list.Kind.Kind, list.Implied = c.Resource.ListKind, c.Kind
 	}
+	audit.AnsweredList(c.r.Context(), c.Endpoint, metadata, items)
 	body := wire.NewBody(c.w, c.r, http.StatusOK, c.format)
 	if err = c.format.WriteList(body, list); err == nil {
 		body.Close()

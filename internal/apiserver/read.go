@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"proa.dev/proa/internal/audit"
 	"proa.dev/proa/internal/store"
 )
 
@@ -38,6 +39,7 @@ func (c *call) get() error {
 	if err != nil {
 		return err
 	}
+	audit.AnsweredItem(c.r.Context(), c.Endpoint, item)
 	return c.format.RespondBare(c.w, c.r, http.StatusOK, shown.kind, bare)
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"proa.dev/proa/internal/apiserver/wire"
+	"proa.dev/proa/internal/auth/fairness"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
 )
@@ -74,6 +75,7 @@ func (w *watcher) run(ctx context.Context) error {
 		return err
 	}
 	defer changes.Stop()
+	fairness.Leave(ctx)
 	redefined, stop := w.redefinitions()
 	defer stop()
 	bookmarks := time.NewTicker(bookmarkInterval)

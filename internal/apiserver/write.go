@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 
 	"proa.dev/proa/internal/apiserver/wire"
+	"proa.dev/proa/internal/audit"
 	"proa.dev/proa/internal/registry"
 )
 
@@ -89,6 +90,7 @@ func (c *call) decode(contentType string, body []byte, into registry.Object) err
 	case !got.GroupVersion().Empty() && got.GroupVersion() != c.Kind.GroupVersion() && !isOldEviction:
 		return apierrors.NewBadRequest(fmt.Sprintf("the API version in the data (%s) does not match the expected API version (%s)", got.GroupVersion(), c.Kind.GroupVersion()))
 	}
+	audit.Received(c.r.Context(), into)
 	return c.StrayFields(stray)
 }
 
@@ -104,6 +106,7 @@ func (c *call) patch(ctx context.Context, body []byte) (registry.Result, error) 
 		return registry.Result{}, invalidOptions("PatchOptions", faults)
 	}
 	if kind != types.ApplyYAMLPatchType {
+		audit.ReceivedPatch(ctx, body)
 		return c.server.Registry.Patch(ctx, &c.Request, kind, body)
 	}
 	config := &unstructured.Unstructured{}

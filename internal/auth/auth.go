@@ -9,15 +9,19 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"proa.dev/proa/internal/audit"
 	"proa.dev/proa/internal/auth/authn"
 	"proa.dev/proa/internal/auth/authz"
+	"proa.dev/proa/internal/auth/fairness"
 	"proa.dev/proa/internal/auth/rbac"
 	"proa.dev/proa/internal/auth/review"
 	"proa.dev/proa/internal/auth/token"
@@ -42,11 +46,13 @@ type Config struct {
 	Authentication authn.Config
 	Tokens         token.Config
 	Authorization  authz.Config
+	Fairness       fairness.Config
+	Audit          audit.Config
 }
 
 // Defaults returns the configuration of a server that is given no flags.
 func Defaults() Config {
-	return Config{Authentication: authn.Defaults(), Tokens: token.Defaults(), Authorization: authz.Defaults()}
+	return Config{authn.Defaults(), token.Defaults(), authz.Defaults(), fairness.Defaults(), audit.Defaults()}
 }
 
 // AddFlags binds flags to c.
@@ -54,13 +60,16 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	c.Authentication.AddFlags(flags)
 	c.Tokens.AddFlags(flags)
 	c.Authorization.AddFlags(flags)
+	c.Fairness.AddFlags(flags)
+	c.Audit.AddFlags(flags)
 }
 
 // Deps are the parts of the server that Auth uses.
 type Deps struct {
-	Store *store.Store
-	PKI   *pki.Bundle
-	Log   *slog.Logger
+	Store   *store.Store
+	PKI     *pki.Bundle
+	Metrics prometheus.Registerer
+	Log     *slog.Logger
 }
 
 // Auth guards one server.
@@ -69,6 +78,8 @@ type Auth struct {
 	issuer        *token.Issuer
 	authenticator *authn.Authenticator
 	chain         authz.Chain
+	limiter       *fairness.Limiter // nil if there is no limit
+	auditor       *audit.Auditor    // nil if there is no policy
 	stop          context.CancelFunc
 }
 
@@ -96,7 +107,20 @@ func (a *Auth) load(ctx context.Context, config Config, deps Deps) (err error) {
 	if a.chain.Has(authz.AlwaysAllow) && a.authenticator.OpenToAnyone() {
 		return errors.New("anonymous access and the authorization mode AlwaysAllow would give the cluster to anyone; drop one of them")
 	}
-	return nil
+	if a.limiter, err = fairness.New(config.Fairness, deps.Store); err != nil {
+		return err
+	} else if a.limiter != nil {
+		deps.Metrics.MustRegister(a.limiter)
+	}
+	a.auditor, err = audit.New(config.Audit)
+	return err
+}
+
+// AuditWrites has the writes of the server's own controllers recorded too.
+func (a *Auth) AuditWrites(reg *registry.Registry) {
+	if a.auditor != nil {
+		reg.Witness = a.auditor.Witness
+	}
 }
 
 // ConnContext is for http.Server, so that a client's certificate is verified once per connection.
@@ -131,7 +155,7 @@ func (a *Auth) Objects(view *store.Snapshot, firstStart bool) []store.Object {
 	if firstStart { // and never again, so that deleting it revokes admin.kubeconfig for good
 		wanted = append(wanted, rbac.BindGroup(AdminGroup, "cluster-admin", AdminGroup))
 	}
-	return append(rbac.Repairs(view, wanted), a.forExtensions(view)...)
+	return slices.Concat(rbac.Repairs(view, wanted), fairness.Repairs(view), a.forExtensions(view))
 }
 
 // forExtensions returns the ConfigMap from which aggregated servers learn whom to trust, unless it is up to date.
@@ -148,8 +172,11 @@ func (a *Auth) forExtensions(view *store.Snapshot) []store.Object {
 	return []store.Object{want}
 }
 
-// Close ends background work. Call it once the last request has been answered.
+// Close sends the last audit events and ends background work. Call it once the last request has been answered.
 func (a *Auth) Close() error {
-	a.stop()
-	return nil
+	defer a.stop()
+	if a.auditor == nil {
+		return nil
+	}
+	return a.auditor.Close()
 }

@@ -21,22 +21,71 @@ import (
 	"proa.dev/proa/internal/auth/authn"
 )
 
-// Guard passes on only the requests that are authenticated and authorized.
+// Guard passes on only the requests that are authenticated and authorized. Each step wraps the next.
 func (a *Auth) Guard(next http.Handler) http.Handler {
-	return a.authenticate(a.impersonate(a.authorize(next)))
+	return a.authenticate(a.record(a.impersonate(a.limit(a.authorize(next)))))
 }
 
 func (a *Auth) authenticate(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		who, err := a.authenticator.Authenticate(r)
-		if err == nil {
-			next.ServeHTTP(w, r.WithContext(request.WithUser(r.Context(), who)))
-			return
-		}
-		a.log.Debug("a request is not authenticated", "client", r.RemoteAddr, "error", err)
+	refuse := a.record(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close") // a stranger may not keep a connection to flood
 		wire.Fail(w, r, apierrors.NewUnauthorized("Unauthorized"))
+	}))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if a.auditor != nil {
+			r = r.WithContext(audit.WithAuditContext(r.Context())) // authenticators annotate too
+		}
+		who, err := a.authenticator.Authenticate(r)
+		if err != nil {
+			a.log.Debug("a request is not authenticated", "client", r.RemoteAddr, "error", err)
+			refuse.ServeHTTP(w, r)
+			return
+		}
+		next.ServeHTTP(w, r.WithContext(request.WithUser(r.Context(), who)))
 	})
+}
+
+// record comes before impersonation, so that an event names who really sent the request.
+func (a *Auth) record(next http.Handler) http.Handler {
+	if a.auditor == nil {
+		return next
+	}
+	return failing(func(w http.ResponseWriter, r *http.Request) error {
+		info, _ := request.RequestInfoFrom(r.Context())
+		return a.auditor.Serve(w, r, info.Verb == "watch" || isStream(info), next)
+	})
+}
+
+// limit comes before authorization, so that a flood of forbidden requests waits its turn too.
+func (a *Auth) limit(next http.Handler) http.Handler {
+	if a.limiter == nil {
+		return next
+	}
+	return failing(func(w http.ResponseWriter, r *http.Request) error {
+		if info, _ := request.RequestInfoFrom(r.Context()); !isStream(info) {
+			return a.limiter.Serve(w, r, next)
+		}
+		next.ServeHTTP(w, r)
+		return nil
+	})
+}
+
+// isStream reports whether the server only relays a request's bytes, for as long as the client likes.
+func isStream(info *request.RequestInfo) bool {
+	switch info.Subresource {
+	case "attach", "exec", "log", "portforward", "proxy":
+		return true
+	}
+	return false
+}
+
+// failing is a handler whose error is its answer.
+type failing func(http.ResponseWriter, *http.Request) error
+
+func (f failing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := f(w, r); err != nil {
+		wire.Fail(w, r, err)
+	}
 }
 
 // impersonate lets a user who is allowed to act as another. Few requests ask to, and the rest skip it.
@@ -58,12 +107,12 @@ func (a *Auth) impersonate(next http.Handler) http.Handler {
 }
 
 func (a *Auth) authorize(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := a.refusal(r); err != nil {
-			wire.Fail(w, r, err)
-			return
+	return failing(func(w http.ResponseWriter, r *http.Request) error {
+		err := a.refusal(r)
+		if err == nil {
+			next.ServeHTTP(w, r)
 		}
-		next.ServeHTTP(w, r)
+		return err
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
@@ -96,6 +97,22 @@ func (c *Client) write(ctx context.Context, a Action) (registry.Result, error) {
 	if err != nil {
 		return registry.Result{}, err
 	}
+	if c.Registry.Witness == nil {
+		return c.send(ctx, req, a)
+	}
+	verb, body := "create", runtime.Object(a.Object)
+	switch a.Verb {
+	case VerbUpdate:
+		verb = "update"
+	case VerbPost:
+		body = a.Body
+	case VerbDelete:
+		verb, body = "delete", a.Options
+	}
+	return c.Registry.Witness(ctx, req, verb, body, func(ctx context.Context) (registry.Result, error) { return c.send(ctx, req, a) })
+}
+
+func (c *Client) send(ctx context.Context, req *registry.Request, a Action) (registry.Result, error) {
 	// The registry fills in what it is given, and a plan's objects may share memory with stored ones.
 	switch a.Verb {
 	case VerbCreate:

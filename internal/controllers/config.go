@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"proa.dev/proa/internal/controllers/nodeipam"
+	"proa.dev/proa/internal/controllers/serviceaccount"
 )
 
 // Config chooses and tunes the controllers. Start from Defaults.
@@ -19,8 +20,9 @@ type Config struct {
 	NeverCollected     []string // resources, as in "deployments.apps"
 
 	// The server fills in the rest.
-	RootCA    []byte         // PEM, for pods to verify the API server with
-	PodRanges []netip.Prefix // at most one for each IP family
+	RootCA      []byte // PEM, for pods to verify the API server with
+	SecretToken serviceaccount.Signer
+	PodRanges   []netip.Prefix // at most one for each IP family
 }
 
 // Defaults returns the configuration that no flag has changed.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/clusterrole"
 	"proa.dev/proa/internal/controllers/cronjob"
 	"proa.dev/proa/internal/controllers/daemonset"
 	"proa.dev/proa/internal/controllers/deployment"
@@ -34,6 +35,7 @@ type entry struct {
 
 func table(c Config) []entry {
 	return []entry{
+		{"clusterrole-aggregation-controller", "clusterrole-aggregation", true, clusterrole.New()},
 		{"cronjob-controller", "cronjob", true, cronjob.New()},
 		{"daemonset-controller", "daemonset", true, daemonset.New()},
 		{"deployment-controller", "deployment", true, deployment.New()},
@@ -50,6 +52,7 @@ func table(c Config) []entry {
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
+		{"serviceaccount-token-controller", "serviceaccount-token", true, serviceaccount.NewTokens(c.SecretToken, c.RootCA)},
 		{"statefulset-controller", "statefulset", true, statefulset.New()},
 		{"ttl-after-finished-controller", "ttl-after-finished", true, job.NewExpiry()},
 	}

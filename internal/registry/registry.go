@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"proa.dev/proa/internal/store"
 )
@@ -25,6 +26,8 @@ type Registry struct {
 	Store *store.Store
 	// Admission sees every write. With none, all are admitted.
 	Admission Admission
+	// Witness, if set, is how the server's own controllers write. It records the write that it is passed.
+	Witness func(ctx context.Context, req *Request, verb string, body runtime.Object, write func(context.Context) (Result, error)) (Result, error)
 	// Custom returns the resources that a snapshot's CustomResourceDefinitions define.
 	Custom func(*store.Snapshot) []*Resource
 

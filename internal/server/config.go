@@ -30,6 +30,7 @@ type Config struct {
 	PodRanges     Ranges
 	NodePorts     utilnet.PortRange
 
+	EncryptionFile  string // an EncryptionConfiguration
 	NodeCAFile      string // signs nodes' serving certificates, if the cluster's CA does not
 	MaxStreams      int    // on one HTTP/2 connection
 	Profiling       bool
@@ -78,6 +79,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.ServiceRanges, "service-cluster-ip-range", "addresses of Services: one range, or one of each IP family")
 	flags.Var(&c.PodRanges, "cluster-cidr", "addresses of pods: one range, or one of each IP family")
 	flags.Var(&c.NodePorts, "service-node-port-range", "ports that NodePort Services may take")
+	flags.StringVar(&c.EncryptionFile, "encryption-provider-config", c.EncryptionFile, "EncryptionConfiguration `file`, which says what to encrypt on disk")
 	flags.StringVar(&c.NodeCAFile, "kubelet-certificate-authority", c.NodeCAFile, "`file` of more CAs to trust for nodes' serving certificates")
 	flags.IntVar(&c.MaxStreams, "http2-max-streams-per-connection", c.MaxStreams, "most requests at once on one HTTP/2 connection")
 	flags.BoolVar(&c.Profiling, "profiling", c.Profiling, "serve /debug/pprof to those who are authorized")

@@ -27,6 +27,9 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 	}
 	ready := maps.Clone(live)
 	ready["shutdown"] = func(context.Context) error { return stopping.Err() }
+	if s.encryption != nil {
+		ready["kms-providers"] = s.encryption.Check
+	}
 	paths := map[string]http.Handler{
 		"/version": http.HandlerFunc(serveVersion), "/version/": http.HandlerFunc(serveVersion),
 		// The libraries keep their metrics, and the process's, in a global registry.

@@ -22,6 +22,7 @@ import (
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers"
+	"proa.dev/proa/internal/controllers/flowschema"
 	"proa.dev/proa/internal/extensions/aggregation"
 	"proa.dev/proa/internal/extensions/custom"
 	"proa.dev/proa/internal/kinds"
@@ -31,21 +32,22 @@ import (
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/scheduler"
 	"proa.dev/proa/internal/store"
-	"proa.dev/proa/internal/store/pebble"
+	"proa.dev/proa/internal/store/encryption"
 	"proa.dev/proa/internal/version"
 )
 
 // A Server is a running control plane.
 type Server struct {
-	config   Config
-	listener net.Listener
-	pki      *pki.Bundle
-	store    *store.Store
-	builtIn  []*registry.Resource
-	registry *registry.Registry
-	auth     *auth.Auth
-	metrics  *prometheus.Registry
-	http     *http.Server
+	config     Config
+	listener   net.Listener
+	pki        *pki.Bundle
+	store      *store.Store
+	encryption *encryption.Backend // nil if nothing is encrypted
+	builtIn    []*registry.Resource
+	registry   *registry.Registry
+	auth       *auth.Auth
+	metrics    *prometheus.Registry
+	http       *http.Server
 
 	definitions *custom.Definitions
 	aggregator  *aggregation.Aggregator
@@ -68,7 +70,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
-		s.openStore, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
+		s.openStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()
@@ -111,7 +113,7 @@ func (s *Server) close() (err error) {
 
 // openStore comes first, because its lock also covers the keys beside it.
 func (s *Server) openStore(context.Context) error {
-	backend, err := pebble.Open(s.config.DataDir, s.config.Log)
+	backend, err := s.openBackend()
 	if err != nil {
 		return err
 	}
@@ -130,12 +132,13 @@ func (s *Server) openStore(context.Context) error {
 }
 
 func (s *Server) openAuth(ctx context.Context) (err error) {
-	if s.auth, err = auth.New(ctx, s.config.Auth, auth.Deps{Store: s.store, PKI: s.pki, Log: s.config.Log}); err != nil {
+	if s.auth, err = auth.New(ctx, s.config.Auth, auth.Deps{Store: s.store, PKI: s.pki, Metrics: s.metrics, Log: s.config.Log}); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.auth.Close)
 	s.builtIn = append(s.builtIn, s.auth.Resources()...)
 	s.registry = registry.New(s.store, s.builtIn)
+	s.auth.AuditWrites(s.registry)
 	return nil
 }
 
@@ -146,6 +149,7 @@ func (s *Server) addAdmission(context.Context) (err error) {
 
 func (s *Server) addControllers(context.Context) error {
 	config := s.config.Controllers
+	config.SecretToken = s.auth.SecretToken
 	config.RootCA, config.PodRanges = s.pki.CA.PEM(), s.config.PodRanges
 	enabled, err := controllers.Enabled(config)
 	if err != nil {
@@ -153,7 +157,7 @@ func (s *Server) addControllers(context.Context) error {
 	}
 	enabled = append(enabled, s.extensionControllers()...)
 	events := control.NewRecorder(s.config.Log)
-	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials))...)
+	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials), flowschema.New())...)
 	s.metrics.MustRegister(queueMetrics{runner})
 	s.jobs = append(s.jobs, runner.Run, func(ctx context.Context) error { events.Run(ctx); return nil })
 	if !slices.Contains(s.config.Disable, Scheduler) {

@@ -53,3 +53,6 @@ type Op struct {
 
 	item *Item // Value, already decoded, if this server wrote it
 }
+
+// Decoded reports that this server wrote the value, so the store will not read it.
+func (op *Op) Decoded() bool { return op.item != nil }

@@ -55,6 +55,8 @@ func (s *Schema) decode(resource string, value []byte) (Object, error) {
 	case !builtIn && len(value) > 0 && value[0] == jsonValue:
 		obj := &unstructured.Unstructured{}
 		return obj, json.Unmarshal(value[1:], &obj.Object)
+	case bytes.HasPrefix(value, []byte("k8s:enc:")):
+		return nil, errors.New("it is encrypted; give the --encryption-provider-config that has its key")
 	}
 	return nil, errors.New("the value is in no format that this version knows")
 }

@@ -26,7 +26,8 @@ type Key struct {
 // String returns the key's path. Lists are in the order of these paths, as stock's are.
 func (k Key) String() string { return k.Resource + "/" + k.Namespace + "/" + k.Name }
 
-func parseKey(path string) Key {
+// ParseKey is the inverse of Key.String.
+func ParseKey(path string) Key {
 	resource, rest, _ := strings.Cut(path, "/")
 	namespace, name, _ := strings.Cut(rest, "/")
 	return Key{resource, namespace, name}

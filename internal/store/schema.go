@@ -58,7 +58,7 @@ func (s *Schema) KeyOf(obj Object) (Key, bool) {
 }
 
 func (s *Schema) newItem(path string, obj Object, size int) *Item {
-	item := &Item{Key: parseKey(path), Object: obj, path: path, size: size}
+	item := &Item{Key: ParseKey(path), Object: obj, path: path, size: size}
 	labels, owners, indexes := obj.GetLabels(), obj.GetOwnerReferences(), s.byName[item.Resource].Indexes
 	terms := make([]Term, 0, len(labels)+len(owners)+len(indexes))
 	for key, value := range labels {

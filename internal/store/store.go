@@ -56,7 +56,7 @@ func (s *Store) load(r Record) error {
 }
 
 func (s *Store) decodeItem(path string, value []byte) (*Item, error) {
-	obj, err := s.schema.decode(parseKey(path).Resource, value)
+	obj, err := s.schema.decode(ParseKey(path).Resource, value)
 	if err != nil {
 		return nil, fmt.Errorf("decode the stored object %s: %w", path, err)
 	}

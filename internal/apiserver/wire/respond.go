@@ -10,10 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"proa.dev/proa/internal/audit"
 )
 
 // Respond answers with an object whose TypeMeta is set.
 func (f Format) Respond(w http.ResponseWriter, r *http.Request, code int, obj runtime.Object) error {
+	audit.Answered(r.Context(), obj)
 	bare, err := f.Media.Bare(obj)
 	if err != nil {
 		return err

@@ -116,6 +116,11 @@ func (b *Backend) scan(load func(store.Record) error) (err error) {
 // Sync implements store.Backend. This process is the only writer, so it is always up to date.
 func (b *Backend) Sync(context.Context) error { return nil }
 
+// Compact rewrites the files without the values that have been replaced or deleted.
+func (b *Backend) Compact(ctx context.Context) error {
+	return b.db.Compact(ctx, []byte(objectPrefix), []byte(revisionKey+"\x00"), false)
+}
+
 // Close finishes the commits that are queued, and releases the folder.
 func (b *Backend) Close() error {
 	b.closing.Lock()

@@ -1,0 +1,33 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"proa.dev/proa/internal/store"
+	"proa.dev/proa/internal/store/encryption"
+	"proa.dev/proa/internal/store/pebble"
+)
+
+func (s *Server) openBackend() (store.Backend, error) {
+	backend, err := pebble.Open(s.config.DataDir, s.config.Log)
+	if err != nil || s.config.EncryptionFile == "" {
+		return backend, err
+	}
+	if s.encryption, err = encryption.Wrap(backend, s.config.EncryptionFile); err != nil {
+		return nil, errors.Join(err, backend.Close())
+	}
+	return s.encryption, nil
+}
+
+// rotateKeys finishes before the server is ready, so that a start that succeeds has retired the old keys.
+func (s *Server) rotateKeys(ctx context.Context) error {
+	if s.encryption == nil {
+		return nil
+	}
+	rewritten, err := s.encryption.Rotate(ctx, s.store)
+	if rewritten > 0 {
+		s.config.Log.Info("stored objects were encrypted again with the first key", "objects", rewritten)
+	}
+	return err
+}
