@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	criapi "k8s.io/cri-api/pkg/apis"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -48,11 +50,11 @@ func connect(ctx context.Context, c Config) (_ *containerRuntime, err error) {
 	if r.identity, err = r.runtime.Version(ctx, "v1"); err != nil {
 		return nil, err
 	}
-	status, err := r.runtime.Status(ctx, false)
+	answer, err := r.runtime.Status(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	r.support = supportOf(status, c.AllowedUnsafeSysctls)
+	r.support = supportOf(answer, c.AllowedUnsafeSysctls)
 	if config, err := r.runtime.RuntimeConfig(ctx); err == nil && config.GetLinux() != nil { // older runtimes can't say
 		r.systemdCgroup = config.Linux.CgroupDriver == cri.CgroupDriver_SYSTEMD
 	}
@@ -68,15 +70,15 @@ func (r *containerRuntime) close(ctx context.Context) {
 	}
 }
 
-func supportOf(status *cri.StatusResponse, unsafeSysctls []string) admit.Support {
+func supportOf(answer *cri.StatusResponse, unsafeSysctls []string) admit.Support {
 	appArmor, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled") // missing if the kernel has none
 	support := admit.Support{
 		AppArmor:      strings.HasPrefix(string(appArmor), "Y"),
-		StrictGroups:  status.GetFeatures().GetSupplementalGroupsPolicy(),
-		MountOptions:  status.GetFeatures().GetMountOptions(),
+		StrictGroups:  answer.GetFeatures().GetSupplementalGroupsPolicy(),
+		MountOptions:  answer.GetFeatures().GetMountOptions(),
 		UnsafeSysctls: unsafeSysctls,
 	}
-	for _, handler := range status.RuntimeHandlers {
+	for _, handler := range answer.RuntimeHandlers {
 		if handler.Name == "" {
 			support.UserNamespaces = handler.GetFeatures().GetUserNamespaces()
 			support.RecursiveReadOnly = handler.GetFeatures().GetRecursiveReadOnlyMounts()
@@ -110,13 +112,19 @@ func (a *agent) followRuntime(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		if status.Code(err) == codes.Unimplemented {
+			a.Log.Warn("the container runtime sends no events, so each pod is polled every second; upgrade it")
+			for sleep(ctx, time.Second) {
+				a.observeAll()
+			}
+			return
+		}
 		a.Log.Warn("lost the container runtime's events; reconnecting", "error", err)
 		a.nodeChanged.send()
 		a.insist(ctx, "reach the container runtime", func() error { return a.revive(ctx) })
 		a.podCIDRsSent.Store(false)
 		a.nodeChanged.send()
-		// A runtime that answers but has no events is asked about every pod at this pace.
-		sleep(ctx, time.Second)
+		sleep(ctx, firstRetry) // in case it answers, but drops every stream
 	}
 }
 
