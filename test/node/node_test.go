@@ -219,12 +219,12 @@ func (c *cluster) testPort(t *testing.T) {
 
 func (c *cluster) testStatic(t *testing.T) {
 	file, name := filepath.Join(c.node.Options.StaticPodDir, "pod.yaml"), "static-"+nodeName
-	servertest.Eventually(t, func() error {
-		_, err := c.Client.CoreV1().Nodes().Get(t.Context(), nodeName, metav1.GetOptions{})
-		return err
-	})
-	check(t, os.WriteFile(file, must(yaml.Marshal(manifest(t, "static", `containers: [{name: main}]`)))(t), 0o600))
+	const spec = `containers: [{name: main, ports: [{containerPort: 80, hostPort: 8080}]}]`
+	c.create(t, "squatter", spec)
+	c.await(t, "squatter", ready)
+	check(t, os.WriteFile(file, must(yaml.Marshal(manifest(t, "static", spec)))(t), 0o600))
 	first := c.await(t, name, ready)
+	c.await(t, "squatter", "phase: Failed", "reason: Preempting", "DisruptionTarget")
 	check(t, c.pods.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	servertest.Eventually(t, func() error {
 		if again := c.await(t, name, ready, first.Status.ContainerStatuses[0].ContainerID); again.UID == first.UID {

@@ -31,6 +31,9 @@ func (w *worker) admit(now time.Time) {
 			outcome, refusal = w.tryAdmit(node)
 		}
 	}
+	if outcome == admit.Full && w.makeRoom(now) {
+		outcome = admit.Soon
+	}
 	switch outcome {
 	case admit.Granted:
 		w.pod, w.state.StartTime = w.wanted, ptr.Deref(w.wanted.Status.StartTime, metav1.NewTime(now)).Time
@@ -52,6 +55,22 @@ func (w *worker) tryAdmit(node *corev1.Node) (admit.Outcome, *admit.Refusal) {
 		return admit.Never, refusal
 	}
 	return w.ledger.Request(w.wanted, node.Status.Allocatable, w.arrived.send)
+}
+
+// makeRoom ends other pods for a critical one, and reports whether it did.
+func (w *worker) makeRoom(now time.Time) bool {
+	victims := w.ledger.MakeRoom(w.wanted, w.node.Load().Status.Allocatable)
+	for _, uid := range victims {
+		if victim := w.worker(uid); victim != nil {
+			victim.post(func() {
+				victim.state.Finish(lifecycle.End{
+					KillAt: now.Add(lifecycle.Grace(victim.pod)), Disruption: true,
+					Reason: "Preempting", Message: "Preempted in order to admit critical pod",
+				})
+			})
+		}
+	}
+	return len(victims) > 0
 }
 
 func (w *worker) grantResize() {

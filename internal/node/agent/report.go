@@ -48,7 +48,7 @@ func (w *worker) report(now time.Time) (wakeAt time.Time) {
 		return time.Time{}
 	}
 	current := equality.Semantic.DeepEqual(pod.Status, w.record.Status) ||
-		r.answer == w.record && equality.Semantic.DeepEqual(&pod.Status, r.sent)
+		r.answer != nil && r.answer.ResourceVersion == w.record.ResourceVersion && equality.Semantic.DeepEqual(&pod.Status, r.sent)
 	if current {
 		r.behindSince = time.Time{}
 		w.deleteIfDone()
@@ -109,20 +109,27 @@ func crashLooping(status *corev1.PodStatus) (names []string) {
 // writeStatus replaces the status of the version that it was worked out from, so no other writer's change is lost.
 func (w *worker) writeStatus(status *corev1.PodStatus) {
 	r, pods := &w.reporter, w.Client.CoreV1().Pods(w.ref.Namespace)
-	update := *w.record
+	record, update := w.record, *w.record
 	update.Status = *status
 	var answer *corev1.Pod
 	var conflict bool
 	w.write("write its status", func(ctx context.Context) (err error) {
 		answer, err = pods.UpdateStatus(ctx, update.DeepCopy(), metav1.UpdateOptions{})
+		if apierrors.IsInvalid(err) { // sending it again wouldn't help, and would hold up the pod's deletion
+			w.Log.Error("the API server refuses a pod's status", "pod", w.ref.Namespace+"/"+w.ref.Name, "error", err)
+			answer = record
+			return nil
+		}
 		if conflict = apierrors.IsConflict(err); conflict {
 			if latest, getErr := pods.Get(ctx, update.Name, metav1.GetOptions{}); getErr == nil && latest.UID == update.UID {
 				answer, err = latest, nil
 			}
 		}
+		if err == nil {
+			answer.ManagedFields = nil
+		}
 		return err
 	}, func() {
-		answer.ManagedFields = nil
 		if !conflict {
 			r.sent, r.answer, r.behindSince = status, answer, time.Time{}
 		}

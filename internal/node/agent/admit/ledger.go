@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,13 +39,19 @@ type Ledger struct {
 }
 
 type grant struct {
+	uid      types.UID
+	priority int32
+	critical bool
 	requests corev1.ResourceList
 	ports    []corev1.ContainerPort
 	leaving  bool
 }
 
 func grantFor(pod *corev1.Pod) *grant {
-	g := &grant{requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})}
+	g := &grant{
+		uid: pod.UID, priority: scheduling.PodPriority(pod), critical: lifecycle.Critical(pod),
+		requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}),
+	}
 	g.requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	for c, role := range lifecycle.Containers(pod) {
 		for _, port := range c.Ports {
@@ -97,6 +104,35 @@ func (l *Ledger) Request(pod *corev1.Pod, allocatable corev1.ResourceList, retry
 		return Full, refusal
 	}
 	return Never, refusal
+}
+
+// MakeRoom picks the least important pods whose leaving lets a critical pod fit, and counts them as leaving. It picks
+// none if the other critical pods are in the way. The scheduler does this for the pods that it places, but it doesn't
+// place static pods.
+func (l *Ledger) MakeRoom(pod *corev1.Pod, allocatable corev1.ResourceList) (victims []types.UID) {
+	want := grantFor(pod)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var kept, candidates []*grant
+	for _, g := range l.grants {
+		if g.critical && !g.leaving {
+			kept = append(kept, g)
+		} else if !g.leaving {
+			candidates = append(candidates, g)
+		}
+	}
+	if !want.critical || want.conflict(kept, allocatable) != nil {
+		return nil
+	}
+	slices.SortFunc(candidates, func(a, b *grant) int { return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.uid, b.uid)) })
+	for _, g := range candidates {
+		if with := append(slices.Clip(kept), g); want.conflict(with, allocatable) == nil {
+			kept = with
+		} else {
+			victims, g.leaving = append(victims, g.uid), true
+		}
+	}
+	return victims
 }
 
 // Adopt records a pod that is running already, whether or not it fits.

@@ -17,6 +17,8 @@ import (
 	"k8s.io/kubectl/pkg/util/qos"
 	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
+
+	"proa.dev/proa/internal/node/agent/lifecycle"
 )
 
 // lingers is how long a node stays under pressure after a shortage, so that the scheduler doesn't refill it at once.
@@ -141,17 +143,11 @@ func (p Pressure) Bars(pod *corev1.Pod) string {
 		// A pod that requests memory has had it set aside.
 		spared := condition == corev1.NodeMemoryPressure && (qos.GetPodQOS(pod) != corev1.PodQOSBestEffort ||
 			slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == corev1.TaintNodeMemoryPressure }))
-		if !spared && !critical(pod) {
+		if !spared && !lifecycle.Critical(pod) {
 			return fmt.Sprintf("The node had condition: [%s].", condition)
 		}
 	}
 	return ""
-}
-
-// critical reports whether the node can't do without the pod: it is static, or of a system priority class.
-func critical(pod *corev1.Pod) bool {
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return static || scheduling.PodPriority(pod) >= 2_000_000_000
 }
 
 // Candidate is a running pod with what it uses.
@@ -163,7 +159,7 @@ type Candidate struct {
 // Victim returns the pod to evict to relieve the shortage, and a message for it, or nil. Pods that use more than they
 // requested go first, then those of low priority, then the greediest.
 func (t Threshold) Victim(candidates []Candidate) (victim *corev1.Pod, message string) {
-	candidates = slices.DeleteFunc(slices.Clone(candidates), func(c Candidate) bool { return critical(c.Pod) })
+	candidates = slices.DeleteFunc(slices.Clone(candidates), func(c Candidate) bool { return lifecycle.Critical(c.Pod) })
 	if len(candidates) == 0 {
 		return nil, ""
 	}

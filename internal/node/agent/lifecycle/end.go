@@ -43,6 +43,13 @@ func Terminal(phase corev1.PodPhase) bool {
 	return phase == corev1.PodSucceeded || phase == corev1.PodFailed
 }
 
+// Critical reports whether the node can't do without the pod, and so never ends it to make room: it is static, or of
+// a system priority class.
+func Critical(pod *corev1.Pod) bool {
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return static || ptr.Deref(pod.Spec.Priority, 0) >= 2_000_000_000
+}
+
 // Grace is the time that the pod's containers get to stop by themselves.
 func Grace(pod *corev1.Pod) time.Duration {
 	return seconds(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
