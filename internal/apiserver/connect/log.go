@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"bufio"
 	"io"
 	"net/http"
 	"net/url"
@@ -49,7 +50,9 @@ func (c *Connector) log(w http.ResponseWriter, r *http.Request, view *store.Snap
 		return nodeError(answer, pod)
 	}
 	if wsstream.IsWebSocketRequest(r) {
-		_ = wsstream.NewReader(answer.Body, true, wsstream.NewDefaultReaderProtocols()).Copy(w, r)
+		// The library drops bytes that arrive together with EOF. A buffer larger than its own parts them.
+		text := bufio.NewReaderSize(answer.Body, 32<<10)
+		_ = wsstream.NewReader(text, true, wsstream.NewDefaultReaderProtocols()).Copy(w, r)
 		return nil
 	}
 	w.Header().Set("Content-Type", "text/plain")
