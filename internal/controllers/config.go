@@ -16,6 +16,7 @@ type Config struct {
 	AllocateNodeRanges bool
 	NodeMasks          nodeipam.Masks
 	EndpointsPerSlice  int
+	NeverForceDetach   bool
 	CollectGarbage     bool
 	NeverCollected     []string // resources, as in "deployments.apps"
 
@@ -45,6 +46,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.NodeMasks.IPv4, "node-cidr-mask-size-ipv4", c.NodeMasks.IPv4, "prefix length of a node's IPv4 pod range")
 	flags.IntVar(&c.NodeMasks.IPv6, "node-cidr-mask-size-ipv6", c.NodeMasks.IPv6, "prefix length of a node's IPv6 pod range")
 	flags.IntVar(&c.EndpointsPerSlice, "max-endpoints-per-slice", c.EndpointsPerSlice, "most endpoints in one EndpointSlice")
+	flags.BoolVar(&c.NeverForceDetach, "disable-force-detach-on-timeout", c.NeverForceDetach, "never detach a volume that a node which is not ready may still have mounted")
 	flags.BoolVar(&c.CollectGarbage, "enable-garbage-collector", c.CollectGarbage, "delete objects whose owners are gone")
 	flags.StringSliceVar(&c.NeverCollected, "gc-ignored-resources", c.NeverCollected, "resources that the garbage collector never deletes, as in widgets.example.com")
 }

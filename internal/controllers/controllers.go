@@ -8,18 +8,24 @@ import (
 	"strings"
 
 	"proa.dev/proa/internal/control"
+	"proa.dev/proa/internal/controllers/attachment"
 	"proa.dev/proa/internal/controllers/clusterrole"
 	"proa.dev/proa/internal/controllers/cronjob"
 	"proa.dev/proa/internal/controllers/daemonset"
 	"proa.dev/proa/internal/controllers/deployment"
+	"proa.dev/proa/internal/controllers/devicetaint"
 	"proa.dev/proa/internal/controllers/disruption"
 	"proa.dev/proa/internal/controllers/endpointslice"
+	"proa.dev/proa/internal/controllers/ephemeral"
 	"proa.dev/proa/internal/controllers/garbage"
 	"proa.dev/proa/internal/controllers/job"
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/nodelifecycle"
+	"proa.dev/proa/internal/controllers/persistentvolume"
+	"proa.dev/proa/internal/controllers/protection"
 	"proa.dev/proa/internal/controllers/replicaset"
+	"proa.dev/proa/internal/controllers/resourceclaim"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
 	"proa.dev/proa/internal/controllers/statefulset"
@@ -39,22 +45,36 @@ func table(c Config) []entry {
 		{"cronjob-controller", "cronjob", true, cronjob.New()},
 		{"daemonset-controller", "daemonset", true, daemonset.New()},
 		{"deployment-controller", "deployment", true, deployment.New()},
+		{"device-taint-eviction-controller", "", true, devicetaint.New()},
+		{"device-taint-eviction-controller", "", true, devicetaint.NewRules()},
 		{"disruption-controller", "disruption", true, disruption.New()},
 		{"disruption-controller", "disruption", true, disruption.NewAbandoned()},
 		{"endpointslice-controller", "endpointslice", true, endpointslice.New(c.EndpointsPerSlice)},
+		{"ephemeral-volume-controller", "ephemeral-volume", true, ephemeral.New()},
 		{"garbage-collector-controller", "garbagecollector", c.CollectGarbage, garbage.New(c.NeverCollected)},
 		{"job-controller", "job", true, job.New()},
 		{"job-controller", "job", true, job.NewOrphans()},
 		{"namespace-controller", "namespace", true, namespace.New()},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
 		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewTaints()},
+		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewAttacher()},
+		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewDetacher(c.NeverForceDetach)},
+		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewReporter()},
+		{"persistentvolume-binder-controller", "persistentvolume-binder", true, persistentvolume.NewClaims()},
+		{"persistentvolume-binder-controller", "persistentvolume-binder", true, persistentvolume.NewVolumes()},
+		{"persistentvolume-expander-controller", "persistentvolume-expander", true, persistentvolume.NewExpander()},
+		{"persistentvolume-protection-controller", "pv-protection", true, protection.NewVolumes()},
+		{"persistentvolumeclaim-protection-controller", "pvc-protection", true, protection.NewClaims()},
 		{"replicaset-controller", "replicaset", true, replicaset.New()},
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
+		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewPods()},
+		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewClaims()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
 		{"serviceaccount-token-controller", "serviceaccount-token", true, serviceaccount.NewTokens(c.SecretToken, c.RootCA)},
 		{"statefulset-controller", "statefulset", true, statefulset.New()},
 		{"ttl-after-finished-controller", "ttl-after-finished", true, job.NewExpiry()},
+		{"volumeattributesclass-protection-controller", "", true, protection.NewAttributeClasses()},
 	}
 }
 

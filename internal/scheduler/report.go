@@ -20,7 +20,7 @@ func report(pod *corev1.Pod, reason, message, nominated string) []control.Action
 		control.EditStatus(pod, func(pod *corev1.Pod) {
 			if pod.Spec.NodeName == "" {
 				pod.Status.NominatedNodeName = nominated
-				setCondition(pod, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason, Message: message})
+				workload.SetCondition(pod, metav1.Now().Rfc3339Copy(), corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: reason, Message: message})
 			}
 		}),
 	}
@@ -45,7 +45,7 @@ func preempt(pod *corev1.Pod, refusal *placement.Refusal) (actions []control.Act
 		}
 		actions = append(actions,
 			control.EditStatus(victim, func(victim *corev1.Pod) {
-				setCondition(victim, corev1.PodCondition{
+				workload.SetCondition(victim, metav1.Now().Rfc3339Copy(), corev1.PodCondition{
 					Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonPreemptionByScheduler,
 					Message: pod.Spec.SchedulerName + ": preempting to accommodate a higher priority pod",
 				})
@@ -54,17 +54,4 @@ func preempt(pod *corev1.Pod, refusal *placement.Refusal) (actions []control.Act
 			control.Normal(victim, "Preempted", "Preempted by pod %v on node %v", pod.UID, refusal.Nominated))
 	}
 	return actions
-}
-
-func setCondition(pod *corev1.Pod, c corev1.PodCondition) {
-	c.ObservedGeneration, c.LastTransitionTime = pod.Generation, metav1.Now().Rfc3339Copy()
-	was := workload.Condition(pod, c.Type)
-	if was == nil {
-		pod.Status.Conditions = append(pod.Status.Conditions, c)
-		return
-	}
-	if was.Status == c.Status {
-		c.LastTransitionTime = was.LastTransitionTime
-	}
-	*was = c
 }

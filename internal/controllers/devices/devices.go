@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
+
+	"proa.dev/proa/internal/store"
 )
 
 // RuleTaints returns the taints that rules put on a device, besides those that its driver publishes.
@@ -39,3 +41,16 @@ func IsReserved(claim *resourcev1.ResourceClaim, pod *corev1.Pod) bool {
 
 // Deallocate frees the devices of a claim, which must be the caller's own copy.
 func Deallocate(claim *resourcev1.ResourceClaim) { claim.Status = resourcev1.ResourceClaimStatus{} }
+
+// IsPod reports whether a claim's consumer is a pod.
+func IsPod(r resourcev1.ResourceClaimConsumerReference) bool {
+	return r.APIGroup == "" && r.Resource == "pods"
+}
+
+// PodOf returns a claim's consumer, if that is a pod that still exists.
+func PodOf(objects store.Reader, claim *resourcev1.ResourceClaim, r resourcev1.ResourceClaimConsumerReference) *corev1.Pod {
+	if pod := store.Get[*corev1.Pod](objects, claim.Namespace, r.Name); IsPod(r) && pod != nil && pod.UID == r.UID {
+		return pod
+	}
+	return nil
+}

@@ -51,6 +51,20 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodConditi
 	return nil
 }
 
+// SetCondition gives a pod, which must be the caller's own copy, a condition. Its time moves only if its status does.
+func SetCondition(pod *corev1.Pod, now metav1.Time, c corev1.PodCondition) {
+	c.ObservedGeneration, c.LastTransitionTime = pod.Generation, now
+	was := Condition(pod, c.Type)
+	if was == nil {
+		pod.Status.Conditions = append(pod.Status.Conditions, c)
+		return
+	}
+	if was.Status == c.Status {
+		c.LastTransitionTime = was.LastTransitionTime
+	}
+	*was = c
+}
+
 // Ready reports whether a pod can serve.
 func Ready(pod *corev1.Pod) bool {
 	c := Condition(pod, corev1.PodReady)
