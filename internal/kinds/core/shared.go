@@ -70,13 +70,9 @@ func validateOnePerFamily(c check.Check, name string, addresses []string) {
 	c.That(name, addresses, !valid || isOnePerFamily(addresses), "may specify no more than one IP for each IP family")
 }
 
-// validateReachable wants an address that means the same on every node. Traffic sent to any other
-// would reach the node's own services.
 func validateReachable(c check.Check, name, address string) {
 	if c.IP(name, address) {
-		ip := net.ParseIP(address)
-		c.That(name, address, !ip.IsUnspecified() && !ip.IsLoopback() && !ip.IsLinkLocalUnicast() && !ip.IsLinkLocalMulticast(),
-			"may not be unspecified, or in the loopback or a link-local range")
+		c.Reachable(name, net.ParseIP(address))
 	}
 }
 

@@ -99,9 +99,7 @@ func validateAddress(list check.Check, i int, address string, family discoveryv1
 	}
 	ip := net.ParseIP(address)
 	list.That("", address, (ip.To4() != nil) == (family == discoveryv1.AddressTypeIPv4), "must be an "+string(family)+" address")
-	// These would send a Service's clients to their own node, or to its cloud's metadata server.
-	c.That("", address, !ip.IsUnspecified() && !ip.IsLoopback() && !ip.IsLinkLocalUnicast() && !ip.IsLinkLocalMulticast(),
-		"may not be unspecified, or in the loopback or a link-local range")
+	c.Reachable("", ip)
 }
 
 func ports(slice *discoveryv1.EndpointSlice) any {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,6 +50,13 @@ func (c Check) IP(name, value string) bool {
 	}
 	c.report.Warnings = append(c.report.Warnings, validation.GetWarningsForIP(c.Path(name), value)...)
 	return true
+}
+
+// Reachable wants an address that means the same on every node. Any other would send a Service's
+// clients to their own node, or to its cloud's metadata server.
+func (c Check) Reachable(name string, ip net.IP) bool {
+	return c.That(name, ip.String(), !ip.IsUnspecified() && !ip.IsLoopback() && !ip.IsLinkLocalUnicast() && !ip.IsLinkLocalMulticast(),
+		"may not be unspecified, or in the loopback or a link-local range")
 }
 
 // JSONObject wants data to be set, and to be an object in JSON.
