@@ -83,7 +83,11 @@ func (c *call) page() (page, error) {
 		}
 	}
 	at.Revision = view.Revision()
-	return cut(view, selection, at, options.Limit), nil
+	p := cut(view, selection, at, options.Limit)
+	if c.Resource.Custom() != nil && !options.FieldSelector.Empty() { // a conversion webhook may fail midway
+		p.items = slices.Values(slices.Collect(p.items))
+	}
+	return p, selection.Err()
 }
 
 func (c *call) rewind(q store.Query, at cursor) (*store.Snapshot, error) {

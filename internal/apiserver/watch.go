@@ -124,6 +124,9 @@ func (w *watcher) sendInitial(view *store.Snapshot) error {
 			return err
 		}
 	}
+	if err := w.selection.Err(); err != nil {
+		return err
+	}
 	return w.bookmark(view.Revision(), map[string]string{metav1.InitialEventsAnnotationKey: "true"})
 }
 
@@ -131,6 +134,8 @@ func (w *watcher) sendInitial(view *store.Snapshot) error {
 func (w *watcher) send(events []*store.Event) (err error) {
 	for _, e := range events {
 		switch was, is := w.selection.Matches(e.Old), w.selection.Matches(e.New); {
+		case w.selection.Err() != nil:
+			err = w.selection.Err()
 		case was && is:
 			err = w.sendItem(watch.Modified, e.New)
 		case is:

@@ -159,8 +159,10 @@ func renamer(before func() (fail bool)) http.HandlerFunc {
 		for _, raw := range review.Request.Objects {
 			obj := must(runtime.Decode(unstructured.UnstructuredJSONScheme, raw.Raw)).(*unstructured.Unstructured)
 			obj.SetAPIVersion(review.Request.DesiredAPIVersion)
-			if spec, ok := obj.Object["spec"].(map[string]any); ok {
-				spec["size"], spec["count"] = spec["count"], spec["size"] // the server prunes the null
+			if spec, _ := obj.Object["spec"].(map[string]any); spec["size"] != nil {
+				obj.Object["spec"] = map[string]any{"count": spec["size"]}
+			} else if spec["count"] != nil {
+				obj.Object["spec"] = map[string]any{"size": spec["count"]}
 			}
 			review.Response.ConvertedObjects = append(review.Response.ConvertedObjects, runtime.RawExtension{Object: obj})
 		}

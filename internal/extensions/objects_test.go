@@ -48,19 +48,18 @@ func TestRulesRatchet(t *testing.T) {
 	a.do("MERGE", widgets+"/old", `{spec: {note: first}}`).has("{.metadata.generation}", "2").
 		warns(`spec.name: Invalid value: "bad": must start with w`)
 	a.send("MERGE", widgets+"/old", `{spec: {size: 49}}`).refused(422, "spec.size")
-	a.send("MERGE", widgets+"/old", `{spec: {name: worse}}`).refused(422, "must start with w")
+	a.send("MERGE", widgets+"/old", `{spec: {name: poor}}`).refused(422, "must start with w")
 	a.send("MERGE", widgets+"/old", `{spec: {note: second}}`).refused(422, "is immutable")
 }
 
 func TestRulesHaveBudgets(t *testing.T) {
 	a := start(t)
-	rule := `x-kubernetes-validations: [{rule: "self.all(x, self.all(y, x >= y || x < y))"}]`
-	unbounded := version(stored, `list: {type: array, items: {type: integer}, `+rule+`}`)
-	a.send("POST", crds, definition("widgets", "kind: Widget", "versions: ["+unbounded+"]")).refused(422, "exceeds budget")
+	const list = `list: {type: array, items: {type: integer}, x-kubernetes-validations: [{rule: "self.all(x, self.all(y, x == y))"}]`
+	a.send("POST", crds, definition("widgets", "kind: Widget", "versions: ["+version(stored, list+"}")+"]")).refused(422, "exceeds budget")
 
-	a.define(version(stored, `text: {type: string, maxLength: 20000, x-kubernetes-validations: [{rule: "self.contains(self)"}]}`))
-	a.do("POST", widgets, widget("short", `spec: {text: abc}`))
-	a.send("POST", widgets, widget("long", `spec: {text: `+strings.Repeat("a", 20000)+`}`)).refused(422, "cost exceeds limit")
+	a.define(version(stored, list+", maxItems: 500}"))
+	a.do("POST", widgets, widget("short", `spec: {list: [1, 1]}`))
+	a.send("POST", widgets, widget("long", `spec: {list: [`+strings.Repeat("1, ", 500)+`]}`)).refused(422, "cost exceeds limit")
 }
 
 const scalable = `{name: v1, served: true, storage: true,

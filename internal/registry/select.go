@@ -19,11 +19,12 @@ type Selection struct {
 	resource *Resource
 	labels   labels.Selector
 	fields   fields.Requirements
+	failure  error
 }
 
 // Select plans how to find the objects that match two selectors, in one namespace or in all.
 func (r *Resource) Select(view *store.Snapshot, namespace string, byLabel labels.Selector, byField fields.Selector) (*Selection, error) {
-	s := &Selection{store.Query{Resource: r.storage, Namespace: namespace}, r, byLabel, byField.Requirements()}
+	s := &Selection{store.Query{Resource: r.storage, Namespace: namespace}, r, byLabel, byField.Requirements(), nil}
 	var name string
 	var terms []store.Term
 	for _, f := range s.fields {
@@ -67,6 +68,9 @@ func (s *Selection) Matches(item *store.Item) bool {
 	return true
 }
 
+// Err reports that Matches may have been wrong, because an object could not be converted to read its fields.
+func (s *Selection) Err() error { return s.failure }
+
 func (s *Selection) field(item *store.Item, name string) string {
 	switch name {
 	case "metadata.name":
@@ -76,6 +80,7 @@ func (s *Selection) field(item *store.Item, name string) string {
 	}
 	obj, err := s.resource.Read(item)
 	if err != nil {
+		s.failure = err
 		return ""
 	}
 	return s.resource.rules.Fields[name](obj)
