@@ -59,6 +59,7 @@ func (w *Write) insertSomewhere(ctx context.Context) (Result, error) {
 			w.Object.SetManagedFields(admitted.GetManagedFields()) // keep sharing them
 		}
 		if generated {
+			w.Name = "" // or the name that was taken would pass for the one in the URL
 			w.Object.SetName(names.SimpleNameGenerator.GenerateName(admitted.GetGenerateName()))
 		}
 		result, err := w.insert(ctx)
