@@ -32,6 +32,7 @@ type record struct {
 	auditor           *Auditor
 	library           *audit.AuditContext
 	omitManagedFields bool
+	confidential      bool // the request carries a Secret or a token
 }
 
 type recordKey struct{}
@@ -39,7 +40,7 @@ type recordKey struct{}
 // begin returns no record if the policy wants none. Otherwise the caller must end it.
 func (a *Auditor) begin(ctx context.Context, asked authorizer.Attributes) (context.Context, *record) {
 	ctx, rule := audit.WithAuditContext(ctx), a.ruleFor(asked)
-	r := &record{auditor: a, library: audit.AuditContextFrom(ctx), omitManagedFields: rule.OmitManagedFields}
+	r := &record{auditor: a, library: audit.AuditContextFrom(ctx), omitManagedFields: rule.OmitManagedFields, confidential: carriesCredentials(asked)}
 	if r.library.Init(rule, r) != nil || rule.Level == auditapi.LevelNone {
 		return ctx, nil
 	}
@@ -121,7 +122,10 @@ func Answered(ctx context.Context, obj runtime.Object) {
 	}
 	switch obj := obj.(type) {
 	case *metav1.Status:
-		r.ResponseStatus = &metav1.Status{Status: obj.Status, Code: obj.Code, Reason: obj.Reason, Message: obj.Message, Details: obj.Details}
+		r.ResponseStatus = &metav1.Status{Status: obj.Status, Code: obj.Code, Reason: obj.Reason}
+		if !r.confidential { // an error may quote the body
+			r.ResponseStatus.Message, r.ResponseStatus.Details = obj.Message, obj.Details
+		}
 	case metav1.Object:
 		if r.ObjectRef != nil {
 			r.ObjectRef.Name = cmp.Or(r.ObjectRef.Name, obj.GetName()) // it may have been generated

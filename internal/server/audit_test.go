@@ -60,6 +60,7 @@ rules:
 		200 GET ~default/configmaps
 		201 POST ~default/secrets {metadata: {name: s}, stringData: {password: swordfish}}
 		200 GET ~default/secrets/s
+		422 POST ~default/secrets {metadata: {name: bad}, stringData: {"password=swordfish": x}}
 		201 POST ~authn/tokenreviews {spec: {token: ` + token + `}}`)
 	admin.with("Impersonate-User", "bob").gets("403 GET /api/v1/nodes")
 	bearerOf(t, c, "wrong-guess").gets("401 GET /api")

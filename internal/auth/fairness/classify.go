@@ -26,16 +26,17 @@ type flowSchema struct {
 func (l *Limiter) plan(view *store.Snapshot) (schemas []flowSchema) {
 	configured := withMandatory(store.List[*flowcontrolv1.PriorityLevelConfiguration](view, ""), bootstrap.MandatoryPriorityLevelConfigurations)
 	levels := l.hall.arrange(configured)
-	for _, s := range withMandatory(store.List[*flowcontrolv1.FlowSchema](view, ""), bootstrap.MandatoryFlowSchemas) {
+	ordered := withMandatory(store.List[*flowcontrolv1.FlowSchema](view, ""), bootstrap.MandatoryFlowSchemas)
+	slices.SortFunc(ordered, func(a, b *flowcontrolv1.FlowSchema) int {
+		return cmp.Or(cmp.Compare(a.Spec.MatchingPrecedence, b.Spec.MatchingPrecedence), strings.Compare(a.Name, b.Name))
+	})
+	for _, s := range append(ordered, bootstrap.MandatoryFlowSchemaCatchAll) { // the last resort, whatever is stored
 		for i, c := range configured {
 			if c.Name == s.Spec.PriorityLevelConfiguration.Name {
 				schemas = append(schemas, flowSchema{s, levels[i], c.Spec.Limited == nil, []string{string(s.UID)}, []string{string(c.UID)}})
 			}
 		}
 	}
-	slices.SortFunc(schemas, func(a, b flowSchema) int {
-		return cmp.Or(cmp.Compare(a.Spec.MatchingPrecedence, b.Spec.MatchingPrecedence), strings.Compare(a.Name, b.Name))
-	})
 	return schemas
 }
 
@@ -49,9 +50,8 @@ func withMandatory[T store.Object](stored, mandatory []T) []T {
 	return stored
 }
 
-// classify returns the first schema that matches, or else catch-all.
+// classify returns the first schema that matches, or else the last.
 func classify(schemas []flowSchema, who user.Info, info *request.RequestInfo) *flowSchema {
-	var catchAll *flowSchema
 	for i := range schemas {
 		s := &schemas[i]
 		for j := range s.Spec.Rules {
@@ -59,11 +59,8 @@ func classify(schemas []flowSchema, who user.Info, info *request.RequestInfo) *f
 				return s
 			}
 		}
-		if s.Name == flowcontrolv1.FlowSchemaNameCatchAll {
-			catchAll = s
-		}
 	}
-	return catchAll
+	return &schemas[len(schemas)-1]
 }
 
 // flow tells apart the clients that match one schema.

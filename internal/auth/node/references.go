@@ -108,18 +108,18 @@ func usesResourceClaim(pod *corev1.Pod, name string) bool {
 }
 
 func usesSecret(pod *corev1.Pod, name string) bool {
-	return slices.Contains(References(pod).Secrets, name)
+	return slices.Contains(referencesOf(pod).secrets, name)
 }
 
 func usesConfigMap(pod *corev1.Pod, name string) bool {
-	return slices.Contains(References(pod).ConfigMaps, name)
+	return slices.Contains(referencesOf(pod).configMaps, name)
 }
 
-// Referenced names the objects whose content a pod is given.
-type Referenced struct{ Secrets, ConfigMaps []string }
+// references name the objects whose content a pod is given.
+type references struct{ secrets, configMaps []string }
 
-// References returns what a node must read to run a pod.
-func References(pod *corev1.Pod) (r Referenced) {
+// referencesOf returns what a node must read to run a pod.
+func referencesOf(pod *corev1.Pod) (r references) {
 	for i := range pod.Spec.ImagePullSecrets {
 		r.addSecret(&pod.Spec.ImagePullSecrets[i])
 	}
@@ -132,45 +132,45 @@ func References(pod *corev1.Pod) (r Referenced) {
 	return r
 }
 
-func (r *Referenced) addSecret(ref *corev1.LocalObjectReference) {
+func (r *references) addSecret(ref *corev1.LocalObjectReference) {
 	if ref != nil {
-		r.Secrets = append(r.Secrets, ref.Name)
+		r.secrets = append(r.secrets, ref.Name)
 	}
 }
 
-func (r *Referenced) addEnvironment(container *corev1.Container) {
+func (r *references) addEnvironment(container *corev1.Container) {
 	for _, from := range container.EnvFrom {
 		if from.SecretRef != nil {
-			r.Secrets = append(r.Secrets, from.SecretRef.Name)
+			r.secrets = append(r.secrets, from.SecretRef.Name)
 		}
 		if from.ConfigMapRef != nil {
-			r.ConfigMaps = append(r.ConfigMaps, from.ConfigMapRef.Name)
+			r.configMaps = append(r.configMaps, from.ConfigMapRef.Name)
 		}
 	}
 	for _, variable := range container.Env {
 		switch from := variable.ValueFrom; {
 		case from == nil:
 		case from.SecretKeyRef != nil:
-			r.Secrets = append(r.Secrets, from.SecretKeyRef.Name)
+			r.secrets = append(r.secrets, from.SecretKeyRef.Name)
 		case from.ConfigMapKeyRef != nil:
-			r.ConfigMaps = append(r.ConfigMaps, from.ConfigMapKeyRef.Name)
+			r.configMaps = append(r.configMaps, from.ConfigMapKeyRef.Name)
 		}
 	}
 }
 
-func (r *Referenced) addVolume(source *corev1.VolumeSource) {
+func (r *references) addVolume(source *corev1.VolumeSource) {
 	switch {
 	case source.Secret != nil:
-		r.Secrets = append(r.Secrets, source.Secret.SecretName)
+		r.secrets = append(r.secrets, source.Secret.SecretName)
 	case source.ConfigMap != nil:
-		r.ConfigMaps = append(r.ConfigMaps, source.ConfigMap.Name)
+		r.configMaps = append(r.configMaps, source.ConfigMap.Name)
 	case source.Projected != nil:
 		for _, part := range source.Projected.Sources {
 			if part.Secret != nil {
-				r.Secrets = append(r.Secrets, part.Secret.Name)
+				r.secrets = append(r.secrets, part.Secret.Name)
 			}
 			if part.ConfigMap != nil {
-				r.ConfigMaps = append(r.ConfigMaps, part.ConfigMap.Name)
+				r.configMaps = append(r.configMaps, part.ConfigMap.Name)
 			}
 		}
 	case source.CSI != nil:
@@ -180,6 +180,6 @@ func (r *Referenced) addVolume(source *corev1.VolumeSource) {
 	case source.FlexVolume != nil:
 		r.addSecret(source.FlexVolume.SecretRef)
 	case source.AzureFile != nil:
-		r.Secrets = append(r.Secrets, source.AzureFile.SecretName)
+		r.secrets = append(r.secrets, source.AzureFile.SecretName)
 	}
 }
