@@ -64,6 +64,7 @@ type pod struct {
 type footprint struct {
 	namespace string
 	labels    map[string]string
+	digest    digest // of labels
 	priority  int32
 	leaving   bool
 	requests  amounts
@@ -76,7 +77,7 @@ type footprint struct {
 func footprintOf(obj *corev1.Pod, earlier *footprint) *footprint {
 	f := &footprint{
 		namespace: obj.Namespace, labels: obj.Labels, priority: corev1helpers.PodPriority(obj), leaving: obj.DeletionTimestamp != nil,
-		requests: requestsOf(obj), weight: weightOf(obj),
+		digest: digestOf(obj.Labels), requests: requestsOf(obj), weight: weightOf(obj),
 	}
 	if earlier != nil {
 		f.ports, f.terms = earlier.ports, earlier.terms

@@ -17,7 +17,7 @@ type terms struct {
 
 // A term selects pods, and says which label's domains count as being with them.
 type term struct {
-	selector          labels.Selector
+	selector          podSelector
 	namespaces        []string
 	namespaceSelector labels.Selector // nil if there is none
 	label             string
@@ -49,7 +49,7 @@ func termsOf(obj *corev1.Pod) *terms {
 
 // termOf doesn't read matchLabelKeys, which the API server has put in the selector.
 func termOf(obj *corev1.Pod, given corev1.PodAffinityTerm, weight int32) term {
-	t := term{selector: workload.Selector(given.LabelSelector), namespaces: given.Namespaces, label: given.TopologyKey, weight: weight}
+	t := term{selector: podSelectorOf(workload.Selector(given.LabelSelector)), namespaces: given.Namespaces, label: given.TopologyKey, weight: weight}
 	if given.NamespaceSelector != nil {
 		t.namespaceSelector = workload.Selector(given.NamespaceSelector)
 	} else if len(t.namespaces) == 0 {
@@ -59,8 +59,8 @@ func termOf(obj *corev1.Pod, given corev1.PodAffinityTerm, weight int32) term {
 }
 
 func (c *Cluster) matches(t *term, p *footprint) bool {
-	return (slices.Contains(t.namespaces, p.namespace) || t.namespaceSelector != nil && t.namespaceSelector.Matches(c.namespaces[p.namespace])) &&
-		t.selector.Matches(labels.Set(p.labels))
+	return t.selector.picks(p) &&
+		(slices.Contains(t.namespaces, p.namespace) || t.namespaceSelector != nil && t.namespaceSelector.Matches(c.namespaces[p.namespace]))
 }
 
 func (c *Cluster) matchesAll(terms []term, p *footprint) bool {

@@ -18,7 +18,7 @@ import (
 // A spread is a topology spread constraint, with a count of the pods that it selects in each domain.
 type spread struct {
 	census
-	selector labels.Selector
+	selector podSelector
 	maxSkew  int32
 	self     int32   // 1 if the pod to be placed is one of those
 	counted  []bool  // by node
@@ -89,8 +89,8 @@ func (t *template) siblings(objects store.Reader) labels.Selector {
 
 func (s *survey) spread(c corev1.TopologySpreadConstraint, selector labels.Selector, labelled func(*node) bool) *spread {
 	nodes := s.cluster.nodes()
-	sp := &spread{census: s.census(c.TopologyKey), selector: selector, maxSkew: c.MaxSkew, counted: make([]bool, len(nodes)), fewest: unknown}
-	if selector.Matches(labels.Set(s.labels)) {
+	sp := &spread{census: s.census(c.TopologyKey), selector: podSelectorOf(selector), maxSkew: c.MaxSkew, counted: make([]bool, len(nodes)), fewest: unknown}
+	if sp.selector.picks(s.footprint) {
 		sp.self = 1
 	}
 	const honor = corev1.NodeInclusionPolicyHonor
@@ -110,7 +110,7 @@ func (s *survey) spread(c corev1.TopologySpreadConstraint, selector labels.Selec
 
 // take counts a move. Pods that are leaving don't count, so that their replacements can take their places.
 func (sp *spread) take(m move) {
-	if sp.counted[m.node.index] && !m.pod.leaving && !sp.selector.Empty() && sp.selector.Matches(labels.Set(m.pod.labels)) {
+	if sp.selector.picks(m.pod) && sp.counted[m.node.index] && !m.pod.leaving && !sp.selector.Empty() {
 		sp.add(m.node, m.delta)
 		sp.fewest = unknown
 	}

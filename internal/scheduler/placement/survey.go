@@ -70,11 +70,13 @@ func (c *Cluster) survey(t *template) *survey {
 
 func (s *survey) catchUp() {
 	c, a := s.cluster, &attempt{survey: s}
-	for _, m := range c.journal[s.read-c.trimmed:] {
+	moves := c.journal[s.read-c.trimmed:]
+	for i, m := range moves {
 		if s.refusal = nil; m.node.Node == nil {
 			continue
 		}
-		if s.take(m); s.admits[m.node.index] {
+		s.take(m)
+		if again := i+1 < len(moves) && moves[i+1].node == m.node; !again && s.admits[m.node.index] {
 			a.review(m.node)
 		}
 	}
