@@ -145,7 +145,7 @@ func (c *Client) each(ctx context.Context, actions []Action) (failure error) {
 		failures := make([]error, len(batch))
 		var running sync.WaitGroup
 		for i := 1; i < len(batch); i++ {
-			running.Go(func() { failures[i] = protect(func() error { return c.do(ctx, batch[i]) }) })
+			running.Go(func() { failures[i] = Protect(func() error { return c.do(ctx, batch[i]) }) })
 		}
 		failures[0] = c.do(ctx, batch[0])
 		running.Wait()

@@ -22,14 +22,14 @@ func (r *Runner) step(t *task, snapshot *store.Snapshot) outcome {
 	q, start := t.queue, time.Now()
 	v := NewView(snapshot, r.registry.Catalog(), start, t.failure)
 	var actions []Action
-	err := protect(func() error { actions = q.plan(v, t.key); return nil })
+	err := Protect(func() error { actions = q.plan(v, t.key); return nil })
 	planning := time.Since(start)
 	if q.subjects != nil && snapshot.Get(t.key) == nil {
 		v.reads = nil
 	}
 	r.subscribe(t, v)
 	if err == nil {
-		err = protect(func() error { return q.client.Do(r.ctx, actions...) })
+		err = Protect(func() error { return q.client.Do(r.ctx, actions...) })
 	}
 	if err != nil && !isStale(err) && r.ctx.Err() == nil {
 		r.log.Warn("a controller will try again", "controller", q.Name, "object", t.key.String(), "error", err)
@@ -78,8 +78,8 @@ func (r *Runner) reads(t *task, e *store.Event) bool {
 	return false
 }
 
-// protect turns a panic into an error, so that one odd object can't stop the cluster.
-func protect(f func() error) (err error) {
+// Protect turns a panic into an error, so that one odd object can't stop the cluster.
+func Protect(f func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -27,13 +28,19 @@ func (s *scheduler) schedule(ctx context.Context, e *entry, now time.Time) {
 		s.bindIfReady(ctx, e, now)
 		return
 	}
-	place, refusal := s.cluster.Place(ctx, e.pod, now)
+	var place *placement.Placement
+	var refusal *placement.Refusal
+	if err := control.Protect(func() error { place, refusal = s.cluster.Place(ctx, e.pod, now); return nil }); err != nil {
+		s.log.Error("the scheduler can't place a pod", "namespace", e.pod.Namespace, "pod", e.pod.Name, "error", err)
+		s.cluster.Rest() // a survey may be half updated
+		s.fail(ctx, e, errors.New("the scheduler failed; the server's log has the details"))
+		return
+	}
 	if refusal != nil {
 		s.turnAway(ctx, e, refusal, now)
 		return
 	}
-	s.cluster.Assume(e.pod, place)
-	s.changes |= placement.PodArrived
+	s.changes |= s.cluster.Assume(e.pod, place)
 	e.place, e.deadline = place, now.Add(placement.PrepareTimeout)
 	if len(place.Prepare) == 0 {
 		s.bindIfReady(ctx, e, now)
@@ -103,7 +110,7 @@ func (s *scheduler) write(ctx context.Context, e *entry, actions []control.Actio
 	}
 	e.writing = true
 	s.writers.start(func() func() {
-		err := s.client.Do(ctx, actions...)
+		err := control.Protect(func() error { return s.client.Do(ctx, actions...) })
 		return func() {
 			skipped := e.skipped
 			e.writing, e.skipped = false, false

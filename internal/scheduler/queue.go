@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"proa.dev/proa/internal/scheduler/placement"
 )
@@ -16,6 +15,7 @@ import (
 // An entry is a pod that has no node yet.
 type entry struct {
 	pod       *corev1.Pod
+	priority  int32
 	turn      int64 // orders pods of one priority
 	failures  int
 	notBefore time.Time
@@ -43,7 +43,7 @@ type queue struct {
 func newQueue() *queue {
 	return &queue{
 		ready: line{compare: func(a, b *entry) int {
-			return cmp.Or(cmp.Compare(corev1helpers.PodPriority(b.pod), corev1helpers.PodPriority(a.pod)), cmp.Compare(a.turn, b.turn))
+			return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.turn, b.turn))
 		}},
 		backingOff: line{compare: func(a, b *entry) int { return a.notBefore.Compare(b.notBefore) }},
 		expiring:   line{compare: func(a, b *entry) int { return a.deadline.Compare(b.deadline) }},

@@ -40,8 +40,8 @@ func preempt(pod *corev1.Pod, refusal *placement.Refusal) (actions []control.Act
 		actions = append(actions, nominate(displaced, ""))
 	}
 	for _, victim := range refusal.Victims {
-		if placement.IsPreempted(victim) {
-			continue
+		if victim.DeletionTimestamp != nil {
+			continue // it is going for another reason, and keeps the grace period that it was given
 		}
 		actions = append(actions,
 			control.EditStatus(victim, func(victim *corev1.Pod) {

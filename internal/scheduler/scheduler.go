@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers/workload"
@@ -172,7 +173,7 @@ func wantsNode(pod *corev1.Pod) bool {
 func (s *scheduler) enqueue(pod *corev1.Pod) {
 	e := s.pending[pod.UID]
 	if e == nil {
-		e = &entry{pod: pod}
+		e = &entry{pod: pod, priority: corev1helpers.PodPriority(pod)}
 		s.pending[pod.UID] = e
 		s.queue.push(e, time.Now())
 		return

@@ -87,12 +87,13 @@ func (c *Cluster) Rest() {
 
 // Assume counts a pod as being on a node before its binding is stored, and keeps the volumes and
 // devices that were chosen for it from other pods until Prepared.
-func (c *Cluster) Assume(obj *corev1.Pod, p *Placement) {
-	delete(c.nominees, obj.UID)
+func (c *Cluster) Assume(obj *corev1.Pod, p *Placement) Change {
+	change := c.Nominate(obj, "") | PodArrived
 	c.add(&pod{obj, p.footprint, c.byName[p.Node]})
 	if len(p.Prepare) > 0 {
 		c.promised[obj.UID] = p
 	}
+	return change
 }
 
 // Prepared says that a placement's preparations are in the store, or never will be.

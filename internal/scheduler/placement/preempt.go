@@ -32,7 +32,7 @@ func (a *attempt) preempt(refusal *Refusal, verdicts []verdict) (whyNot string) 
 		return "not eligible due to preemptionPolicy=Never."
 	}
 	if n := a.cluster.byName[a.pod.Status.NominatedNodeName]; n != nil && n.Node != nil && a.curable(n, verdicts[n.index]) &&
-		slices.ContainsFunc(n.pods, func(p *pod) bool { return p.priority < a.priority && IsPreempted(p.Pod) }) {
+		slices.ContainsFunc(n.pods, func(p *pod) bool { return p.priority < a.priority && isPreempted(p.Pod) }) {
 		refusal.Nominated = n.name
 		return "not eligible due to a terminating pod on the nominated node."
 	}
@@ -53,8 +53,8 @@ func (a *attempt) preempt(refusal *Refusal, verdicts []verdict) (whyNot string) 
 	return ""
 }
 
-// IsPreempted reports whether a pod is on its way out to make room for another.
-func IsPreempted(obj *corev1.Pod) bool {
+// isPreempted reports whether a pod is on its way out to make room for another.
+func isPreempted(obj *corev1.Pod) bool {
 	c := workload.Condition(obj, corev1.DisruptionTarget)
 	return obj.DeletionTimestamp != nil && c != nil && c.Status == corev1.ConditionTrue && c.Reason == corev1.PodReasonPreemptionByScheduler
 }

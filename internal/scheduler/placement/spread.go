@@ -7,7 +7,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
@@ -31,9 +30,7 @@ const unknown = -1
 // spreadsOf returns the constraints that have one sort of consequence.
 func (s *survey) spreadsOf(action corev1.UnsatisfiableConstraintAction) (spreads []*spread) {
 	constraints := workload.Filter(s.spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == action })
-	labelled := func(n *node) bool {
-		return !slices.ContainsFunc(constraints, func(c corev1.TopologySpreadConstraint) bool { return !metav1.HasLabel(n.ObjectMeta, c.TopologyKey) })
-	}
+	topologies := workload.Map(constraints, func(c corev1.TopologySpreadConstraint) *topology { return s.cluster.layout.topology(c.TopologyKey) })
 	for _, c := range constraints {
 		same := labels.Set{}
 		for _, key := range c.MatchLabelKeys {
@@ -41,7 +38,7 @@ func (s *survey) spreadsOf(action corev1.UnsatisfiableConstraintAction) (spreads
 				same[key] = value
 			}
 		}
-		spreads = append(spreads, s.spread(c, both(workload.Selector(c.LabelSelector), same), labelled))
+		spreads = append(spreads, s.spread(c, both(workload.Selector(c.LabelSelector), same), topologies...))
 	}
 	return spreads
 }
@@ -58,7 +55,7 @@ func (s *survey) defaultSpreads() (spreads []*spread) {
 		return nil
 	}
 	for _, c := range []corev1.TopologySpreadConstraint{{TopologyKey: corev1.LabelHostname, MaxSkew: 3}, {TopologyKey: corev1.LabelTopologyZone, MaxSkew: 5}} {
-		spreads = append(spreads, s.spread(c, selector, func(n *node) bool { return metav1.HasLabel(n.ObjectMeta, c.TopologyKey) }))
+		spreads = append(spreads, s.spread(c, selector, s.cluster.layout.topology(c.TopologyKey)))
 	}
 	return spreads
 }
@@ -87,7 +84,8 @@ func (t *template) siblings(objects store.Reader) labels.Selector {
 	return both(selector, set)
 }
 
-func (s *survey) spread(c corev1.TopologySpreadConstraint, selector labels.Selector, labelled func(*node) bool) *spread {
+// spread counts only the nodes that are within all those topologies.
+func (s *survey) spread(c corev1.TopologySpreadConstraint, selector labels.Selector, within ...*topology) *spread {
 	nodes := s.cluster.nodes()
 	sp := &spread{census: s.census(c.TopologyKey), selector: podSelectorOf(selector), maxSkew: c.MaxSkew, counted: make([]bool, len(nodes)), fewest: unknown}
 	if sp.selector.picks(s.footprint) {
@@ -97,7 +95,8 @@ func (s *survey) spread(c corev1.TopologySpreadConstraint, selector labels.Selec
 	bySelector, byTaints := ptr.Deref(c.NodeAffinityPolicy, honor) == honor, ptr.Deref(c.NodeTaintsPolicy, "") == honor
 	listed := make([]bool, sp.size)
 	for i, n := range nodes {
-		sp.counted[i] = labelled(n) && (!bySelector || s.selects(n)) && (!byTaints || !s.repelledBy(n))
+		outside := slices.ContainsFunc(within, func(t *topology) bool { return t.domain[i] == noDomain })
+		sp.counted[i] = !outside && (!bySelector || s.selects(n)) && (!byTaints || !s.repelledBy(n))
 		if domain := sp.domain[i]; sp.counted[i] && !listed[domain] {
 			listed[domain], sp.domains = true, append(sp.domains, domain)
 		}
