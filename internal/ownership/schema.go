@@ -25,6 +25,9 @@ var packedSchema string
 // builtinTypes never changes, so every server in a process shares it.
 var builtinTypes = sync.OnceValues(unpackTypes)
 
+// BuiltinTypes returns the schemas by which objects of built-in kinds are merged.
+func BuiltinTypes() (managedfields.TypeConverter, error) { return builtinTypes() }
+
 func unpackTypes() (managedfields.TypeConverter, error) {
 	unpacked, err := gzip.NewReader(strings.NewReader(packedSchema))
 	if err != nil {

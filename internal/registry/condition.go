@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"proa.dev/proa/internal/store"
 )
@@ -21,10 +22,36 @@ func (w *Write) Provided(key store.Key, holds func(*store.Item) error) error {
 	return holds(w.View.Get(key))
 }
 
-// commitProvided commits writes while the conditions hold.
+// A companion is a change to other objects that a write brings with it.
+type companion struct {
+	turn sync.Locker
+	plan func(*store.Snapshot) ([]store.Write, error)
+}
+
+// Alongside stores what plan returns in the same transaction as the write, which an error from plan
+// refuses. plan runs again if one of its writes conflicts. Writers that would conflict share turn, which
+// is held until the commit is done; that saves them from retrying, and nothing else rests on it.
+func (w *Write) Alongside(turn sync.Locker, plan func(*store.Snapshot) ([]store.Write, error)) {
+	w.companion = &companion{turn, plan}
+}
+
+// commitProvided commits writes, and their companions, while the conditions hold.
 func (w *Write) commitProvided(ctx context.Context, writes []store.Write) (*store.Item, error) {
-	for view := w.View; ; {
+	view := w.View
+	if w.companion != nil {
+		w.companion.turn.Lock()
+		defer w.companion.turn.Unlock()
+		view = w.Registry.Store.Snapshot()
+	}
+	for {
 		all := writes
+		if w.companion != nil {
+			more, err := w.companion.plan(view)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, more...)
+		}
 		for _, c := range w.conditions {
 			item := view.Get(c.key)
 			if err := c.holds(item); err != nil {

@@ -150,6 +150,7 @@ type Write struct {
 	Registry *Registry
 
 	conditions []condition
+	companion  *companion
 }
 
 // A Result is the outcome of a write.
