@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -51,16 +50,6 @@ func defaultResources(w *registry.Write, pod *corev1.Pod) error {
 		setEntry(&pod.Annotations, "kubernetes.io/limit-ranger", "LimitRanger plugin set: "+strings.Join(notes, "; "))
 	}
 	return nil
-}
-
-// onPodSize applies rule to the writes that set a pod's resources.
-func onPodSize(rule func(*registry.Write, *corev1.Pod) error) step {
-	return func(_ context.Context, w *registry.Write) error {
-		if pod, isPod := w.Object.(*corev1.Pod); isPod && (w.Operation == registry.Create || w.Subresource == "resize") {
-			return rule(w, pod)
-		}
-		return nil
-	}
 }
 
 func limitPod(w *registry.Write, pod *corev1.Pod) error {
@@ -123,24 +112,4 @@ func outOfRange(bounds corev1.LimitRangeItem, requests, limits corev1.ResourceLi
 		}
 	}
 	return faults
-}
-
-// checkResizeFits refuses a resize that the pod's node could never grant, even if it were empty.
-func checkResizeFits(_ context.Context, w *registry.Write) error {
-	pod, isPod := w.Object.(*corev1.Pod)
-	if !isPod || w.Subresource != "resize" || pod.Generation == w.Old.GetGeneration() {
-		return nil
-	}
-	node := store.Get[*corev1.Node](w.View, "", pod.Spec.NodeName)
-	if node == nil {
-		return nil
-	}
-	var faults []string
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		if request, room := requests[name], node.Status.Allocatable[name]; request.Cmp(room) > 0 {
-			faults = append(faults, fmt.Sprintf("node didn't have enough allocatable resources: %s, requested: %s, allocatable: %s", name, &request, &room))
-		}
-	}
-	return refuseAny(w, faults)
 }

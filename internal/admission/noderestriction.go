@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -162,11 +163,14 @@ func tokenOverreach(ctx context.Context, authz authorizer.UnconditionalAuthorize
 	if pod == nil || pod.UID != ref.UID || pod.Spec.NodeName != node {
 		return "can only ask for the tokens of pods that are bound to it"
 	}
-	wanted := audiencesOf(w.View, pod)
-	for _, audience := range request.Spec.Audiences {
+	wanted, asked := audiencesOf(w.View, pod), request.Spec.Audiences
+	if len(asked) == 0 {
+		asked = []string{""} // the API server's own, which a pod that mounts no token does not use either
+	}
+	for _, audience := range asked {
 		right := authorizer.AttributesRecord{Verb: "request-serviceaccounts-token-audience", APIVersion: "v1", Resource: audience, Namespace: w.Namespace, Name: w.Name}
 		if !slices.Contains(wanted, audience) && !may(ctx, authz, w, right) {
-			return "can't ask for the audience " + audience + ", which the pod does not use"
+			return "can't ask for the audience " + strconv.Quote(audience) + ", which the pod does not use"
 		}
 	}
 	return ""

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/audit"
 	psadmission "k8s.io/pod-security-admission/admission"
+	psconfig "k8s.io/pod-security-admission/admission/api"
 	"k8s.io/pod-security-admission/admission/api/load"
 	psapi "k8s.io/pod-security-admission/api"
 	psmetrics "k8s.io/pod-security-admission/metrics"
@@ -20,8 +21,8 @@ import (
 )
 
 // podSecurity holds pods to the Pod Security Standard that their namespace's labels name.
-func podSecurity(s *store.Store) step {
-	judge := sync.OnceValues(func() (*psadmission.Admission, error) { return newPodSecurity(s) })
+func podSecurity(s *store.Store, config *psconfig.PodSecurityConfiguration) step {
+	judge := sync.OnceValues(func() (*psadmission.Admission, error) { return newPodSecurity(s, config) })
 	return func(ctx context.Context, w *registry.Write) error {
 		_, isNamespace := w.Object.(*corev1.Namespace)
 		if w.Object == nil || !isNamespace && !(psadmission.DefaultPodSpecExtractor{}).HasPodSpec(w.Resource.GroupResource()) {
@@ -49,10 +50,11 @@ func podSecurity(s *store.Store) step {
 	}
 }
 
-func newPodSecurity(s *store.Store) (*psadmission.Admission, error) {
-	config, err := load.LoadFromData(nil)
-	if err != nil {
-		return nil, err
+func newPodSecurity(s *store.Store, config *psconfig.PodSecurityConfiguration) (_ *psadmission.Admission, err error) {
+	if config == nil {
+		if config, err = load.LoadFromData(nil); err != nil {
+			return nil, err
+		}
 	}
 	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -50,6 +51,16 @@ func onCreate[T store.Object](rule func(*registry.Write, T) error) step {
 		}
 		return rule(w, obj)
 	})
+}
+
+// onPod applies rule when a pod is created, and when it is changed through a subresource.
+func onPod(subresource string, rule func(*registry.Write, *corev1.Pod) error) step {
+	return func(_ context.Context, w *registry.Write) error {
+		if pod, isPod := w.Object.(*corev1.Pod); isPod && (w.Operation == registry.Create || w.Subresource == subresource) {
+			return rule(w, pod)
+		}
+		return nil
+	}
 }
 
 func forbid(w *registry.Write, why string, args ...any) *apierrors.StatusError {

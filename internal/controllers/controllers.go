@@ -23,9 +23,11 @@ import (
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/nodelifecycle"
 	"proa.dev/proa/internal/controllers/persistentvolume"
+	"proa.dev/proa/internal/controllers/policystatus"
 	"proa.dev/proa/internal/controllers/protection"
 	"proa.dev/proa/internal/controllers/replicaset"
 	"proa.dev/proa/internal/controllers/resourceclaim"
+	"proa.dev/proa/internal/controllers/resourcequota"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
 	"proa.dev/proa/internal/controllers/statefulset"
@@ -69,12 +71,14 @@ func table(c Config) []entry {
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewPods()},
 		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewClaims()},
+		{"resourcequota-controller", "resourcequota", true, resourcequota.New()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
 		{"serviceaccount-token-controller", "serviceaccount-token", true, serviceaccount.NewTokens(c.SecretToken, c.RootCA)},
 		{"statefulset-controller", "statefulset", true, statefulset.New()},
 		{"ttl-after-finished-controller", "ttl-after-finished", true, job.NewExpiry()},
 		{"volumeattributesclass-protection-controller", "", true, protection.NewAttributeClasses()},
+		{"validatingadmissionpolicy-status-controller", "", true, policystatus.New()},
 	}
 }
 
