@@ -56,7 +56,7 @@ func (w *Write) insertSomewhere(ctx context.Context) (Result, error) {
 	for range maxAttempts {
 		if mayRetry {
 			w.Object = admitted.DeepCopyObject().(Object)
-			w.Object.SetManagedFields(admitted.GetManagedFields()) // keep sharing them
+			shareOwners(w.Object, admitted)
 		}
 		if generated {
 			w.Name = "" // or the name that was taken would pass for the one in the URL

@@ -6,7 +6,6 @@ import (
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -169,7 +168,7 @@ func (w *Write) successor(old Object) (obj Object, err error) {
 		if obj = store.ShallowCopy(old); w.part.Metadata {
 			obj = store.WithMetadata(old, w.Object)
 		}
-		obj.SetManagedFields(w.Object.GetManagedFields())
+		shareOwners(obj, w.Object)
 		w.part.Copy(obj, w.Object)
 	default:
 		if obj = w.Object; rules.Status != nil {
@@ -206,25 +205,6 @@ func sameSpec(rules *Kind[Object], obj, old Object) bool {
 	obj = store.WithMetadata(obj, old)
 	if rules.Status != nil {
 		rules.Status.Copy(obj, old)
-	}
-	return store.Same(obj, old)
-}
-
-// sameButForOwnerTimes reports whether a write changes nothing but when its manager last wrote. That
-// happens when Prepare undoes the client's change, and storing it would wake every watcher for nothing.
-func sameButForOwnerTimes(obj, old Object) bool {
-	entries, was := obj.GetManagedFields(), old.GetManagedFields()
-	if len(entries) != len(was) {
-		return false
-	}
-	undated := make([]metav1.ManagedFieldsEntry, len(entries))
-	for i, entry := range entries {
-		entry.Time = was[i].Time
-		undated[i] = entry
-	}
-	obj = store.ShallowCopy(obj)
-	if len(undated) > 0 {
-		obj.SetManagedFields(undated)
 	}
 	return store.Same(obj, old)
 }

@@ -16,9 +16,9 @@ import (
 // validate applies the rules for metadata, which are the same for all kinds, and then rule.
 func (w *Write) validate(rule func(check.Check, Object, Object), obj, old Object) error {
 	path := field.NewPath("metadata")
-	faults := validation.ValidateObjectMetaAccessor(obj, w.Resource.Namespaced, w.validName, path)
+	faults := validation.ValidateObjectMetaAccessor(validatedMetadata(obj), w.Resource.Namespaced, w.validName, path)
 	if old != nil {
-		faults = append(faults, validation.ValidateObjectMetaAccessorUpdate(obj, old, path)...)
+		faults = append(faults, validation.ValidateObjectMetaAccessorUpdate(validatedMetadata(obj), old, path)...)
 	}
 	for i, finalizer := range obj.GetFinalizers() {
 		switch {
