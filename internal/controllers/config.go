@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/serviceaccount"
 )
@@ -21,9 +22,10 @@ type Config struct {
 	NeverCollected     []string // resources, as in "deployments.apps"
 
 	// The server fills in the rest.
-	RootCA      []byte // PEM, for pods to verify the API server with
-	SecretToken serviceaccount.Signer
-	PodRanges   []netip.Prefix // at most one for each IP family
+	RootCA          []byte // PEM, for pods to verify the API server with
+	SweepAggregated namespace.Sweep
+	SecretToken     serviceaccount.Signer
+	PodRanges       []netip.Prefix // at most one for each IP family
 }
 
 // Defaults returns the configuration that no flag has changed.

@@ -56,7 +56,7 @@ func table(c Config) []entry {
 		{"garbage-collector-controller", "garbagecollector", c.CollectGarbage, garbage.New(c.NeverCollected)},
 		{"job-controller", "job", true, job.New()},
 		{"job-controller", "job", true, job.NewOrphans()},
-		{"namespace-controller", "namespace", true, namespace.New()},
+		{"namespace-controller", "namespace", true, namespace.New(c.SweepAggregated)},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
 		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewTaints()},
 		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewAttacher()},

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,7 @@ import (
 	"proa.dev/proa/internal/extensions/services"
 	"proa.dev/proa/internal/kinds"
 	"proa.dev/proa/internal/registry"
+	"proa.dev/proa/internal/server/servertest"
 	"proa.dev/proa/internal/store"
 )
 
@@ -115,6 +117,34 @@ func TestAggregatedDiscoveryFollowsTheServer(t *testing.T) {
 	a.do("DELETE", fishService, "")
 	same(t, 404, a.send("GET", fish+"/echo", "").code)
 	a.get("/apis").has("{.groups[1].name}", "apps")
+}
+
+func TestANamespaceWaitsForItsAggregatedObjects(t *testing.T) {
+	a := start(t)
+	const pond, inPond = "/api/v1/namespaces/pond", "/apis/sea.example.com/v1/namespaces/pond/fish"
+	var deleted, released atomic.Bool
+	mux := sea()
+	mux.HandleFunc("DELETE "+inPond+"/nemo", func(http.ResponseWriter, *http.Request) { deleted.Store(true) })
+	mux.HandleFunc("GET "+inPond, func(w http.ResponseWriter, _ *http.Request) {
+		if released.Load() {
+			_, _ = io.WriteString(w, `{"items": []}`)
+		} else {
+			_, _ = io.WriteString(w, `{"items": [{"metadata": {"name": "nemo"}}]}`)
+		}
+	})
+	a.aggregate(mux)
+	a.do("POST", "/api/v1/namespaces", `{metadata: {name: pond}}`)
+	a.do("DELETE", pond, "")
+	a.await(pond, condition("NamespaceDeletionContentFailure"), "True ContentDeletionFailed")
+	servertest.Eventually(t, func() error {
+		if !deleted.Load() {
+			return errors.New("the fish was not deleted")
+		}
+		return nil
+	})
+	a.get(pond)
+	released.Store(true)
+	a.awaitGone(pond)
 }
 
 func TestAggregatedServersMustProveThemselves(t *testing.T) {

@@ -40,3 +40,13 @@ func BenchmarkDefine(b *testing.B) {
 		a.do("POST", strings.ReplaceAll(widgets, "example", name), strings.ReplaceAll(widget("a", "spec: {size: 1}"), "example", name))
 	}
 }
+
+func BenchmarkPatchStatus(b *testing.B) {
+	a := start(b)
+	a.define(scalable)
+	a.do("POST", widgets, widget("a", "spec: {size: 1}"))
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		a.do("MERGE", widgets+"/a/status", fmt.Sprintf("{status: {size: %d}}", i))
+	}
+}

@@ -78,7 +78,9 @@ func TestStatusAndScale(t *testing.T) {
 	a.do("MERGE", widgets+"/a/status", `{spec: {size: 2}, status: {size: 2, selector: a=b}}`).has(all, `1 {"size":1} {"selector":"a=b","size":2}`)
 	a.do("MERGE", widgets+"/a", `{spec: {size: 3}, status: null}`).has(all, `2 {"size":3} {"selector":"a=b","size":2}`)
 	a.do("MERGE", widgets+"/a/scale", `{spec: {replicas: 4}}`).has("{.kind} {.spec} {.status}", `Scale {"replicas":4} {"replicas":2,"selector":"a=b"}`)
-	a.get(widgets+"/a").has("{.metadata.generation} {.spec.size}", "3 4")
+	last := a.get(widgets+"/a").has("{.metadata.generation} {.spec.size}", "3 4")
+	last.has(`{.metadata.managedFields[?(@.subresource=="status")].fieldsV1.f:status.f:size}`, "{}")
+	a.do("PUT", widgets+"/a/status", last.body).has("{.metadata.resourceVersion}", last.at("{.metadata.resourceVersion}"))
 
 	a.send("MERGE", widgets+"/a/scale", `{spec: {replicas: 10}}`).refused(422, "spec.size")
 	a.send("MERGE", widgets+"/a", `{spec: {size: -1}}`).refused(422, "non-negative")

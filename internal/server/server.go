@@ -149,6 +149,7 @@ func (s *Server) addAdmission(context.Context) (err error) {
 
 func (s *Server) addControllers(context.Context) error {
 	config := s.config.Controllers
+	config.SweepAggregated = s.aggregator.Sweep
 	config.SecretToken = s.auth.SecretToken
 	config.RootCA, config.PodRanges = s.pki.CA.PEM(), s.config.PodRanges
 	enabled, err := controllers.Enabled(config)

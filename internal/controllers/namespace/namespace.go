@@ -12,8 +12,21 @@ import (
 	"proa.dev/proa/internal/store"
 )
 
-// New returns the controller.
-func New() control.Controller { return control.For("namespace", plan) }
+// A Sweep returns the action that empties a namespace on aggregated API servers, and fails until it is empty.
+type Sweep func(v *control.View, namespace string) control.Action
+
+// New returns the controller. sweep may be nil.
+func New(sweep Sweep) control.Controller {
+	return control.For("namespace", func(v *control.View, ns *corev1.Namespace) []control.Action {
+		if ns.DeletionTimestamp == nil {
+			return nil
+		}
+		if sweep == nil {
+			return plan(v, ns, control.Action{})
+		}
+		return plan(v, ns, sweep(v, ns.Name))
+	})
+}
 
 // An object is one thing in a namespace.
 type object struct {
@@ -21,22 +34,25 @@ type object struct {
 	resource *registry.Resource
 }
 
-func plan(v *control.View, ns *corev1.Namespace) []control.Action {
-	if ns.DeletionTimestamp == nil {
-		return nil
-	}
+func plan(v *control.View, ns *corev1.Namespace, elsewhere control.Action) []control.Action {
 	contents := contentsOf(v, ns.Name)
 	if len(contents) == 0 && slices.Contains(ns.Spec.Finalizers, corev1.FinalizerKubernetes) {
-		return []control.Action{control.UpdatePart(ns, "finalize", func(ns *corev1.Namespace) {
+		var status control.Action
+		if elsewhere.Verb != "" && v.LastFailure() != nil {
+			status = writeStatus(v, ns, nil)
+		}
+		return []control.Action{status, elsewhere, control.UpdatePart(ns, "finalize", func(ns *corev1.Namespace) {
 			ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(f corev1.FinalizerName) bool { return f == corev1.FinalizerKubernetes })
 		})}
 	}
 	// Pods go first, so that none outlives the network policies that confine it.
 	due := workload.Filter(contents, func(o object) bool { return o.Resource == corev1.ResourcePods.String() })
-	if len(due) == 0 {
-		due = contents
-	}
 	var deletes []control.Action
+	if len(due) == 0 {
+		if due = contents; elsewhere.Verb != "" {
+			deletes = append(deletes, elsewhere)
+		}
+	}
 	for _, o := range due {
 		if o.Object.GetDeletionTimestamp() == nil {
 			deletes = append(deletes, o.delete())

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"time"
 
@@ -79,8 +80,10 @@ func (r *remote) check(ctx context.Context, view *store.Snapshot) *finding {
 		return found
 	}
 	var body []byte
+	var address string
 	for try := range checkTries {
-		if body, err = r.fetch(ctx, addresses[try%len(addresses)], "/apis/"+r.groupVersion.String(), checkTimeout); err == nil {
+		address = addresses[try%len(addresses)]
+		if body, err = r.send(ctx, self(), http.MethodGet, address+"/apis/"+r.groupVersion.String(), checkTimeout); err == nil {
 			break
 		}
 	}
@@ -95,7 +98,7 @@ func (r *remote) check(ctx context.Context, view *store.Snapshot) *finding {
 		}
 	}
 	// The index has a hash of each document. A server with none is taken to change only with its pods.
-	index, err := r.fetch(ctx, addresses[0], "/openapi/v3", checkTimeout)
+	index, err := r.send(ctx, self(), http.MethodGet, address+"/openapi/v3", checkTimeout)
 	if err != nil {
 		index = fmt.Append(nil, addresses)
 	}

@@ -17,55 +17,69 @@ import (
 )
 
 const (
-	largestDocument = 32 << 20
-	documentTimeout = 20 * time.Second
+	largestAnswer = 32 << 20
+	askTimeout    = 20 * time.Second
 )
 
 var errNotServed = errors.New("404 Not Found")
 
-// fetch gets a path in the aggregator's own name.
-func (r *remote) fetch(ctx context.Context, address, path string, timeout time.Duration) (body []byte, err error) {
+// self is who the aggregator is to other servers, when it acts for no client.
+func self() user.Info {
+	return &user.DefaultInfo{Name: "system:kube-aggregator", Groups: []string{user.SystemPrivilegedGroup}}
+}
+
+// send makes a request that has no body. target is a host and a path.
+func (r *remote) send(ctx context.Context, as user.Info, method, target string, timeout time.Duration) (body []byte, err error) {
 	defer func() {
 		// Without its local port, the same failure gives the same message, and so no write.
 		if failed, ok := errors.AsType[*net.OpError](err); ok {
 			err = failed.Err
 		}
 		if err != nil {
-			err = fmt.Errorf("get https://%s%s: %w", address, path, err)
+			err = fmt.Errorf("%s https://%s: %w", method, target, err)
 		}
 	}()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+path, nil)
+	req, err := http.NewRequestWithContext(ctx, method, "https://"+target, nil)
 	if err != nil {
 		return nil, err
 	}
 	req.Header.Set("Accept", "application/json")
-	speakFor(req, &user.DefaultInfo{Name: "system:kube-aggregator", Groups: []string{user.SystemPrivilegedGroup}})
+	speakFor(req, as)
 	answer, err := r.transport.RoundTrip(req) // which follows no redirect
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = answer.Body.Close() }()
-	switch body, err = io.ReadAll(http.MaxBytesReader(nil, answer.Body, largestDocument)); {
+	switch body, err = io.ReadAll(http.MaxBytesReader(nil, answer.Body, largestAnswer)); {
 	case answer.StatusCode == http.StatusNotFound:
 		return nil, errNotServed
 	case answer.StatusCode/100 != 2:
 		return nil, errors.New(answer.Status)
+	case err != nil:
+		return nil, err
 	}
-	return body, err
+	return body, nil
 }
 
-// document returns one of the server's OpenAPI documents, or nil if it has no such thing.
-func document[T any](r *remote, path string) (*T, error) {
+// ask is send to any endpoint. The answer is nil if there is no such thing.
+func (r *remote) ask(ctx context.Context, as user.Info, method, path string) ([]byte, error) {
 	target, err := r.endpoint()
 	if err != nil {
 		return nil, err
 	}
-	body, err := r.fetch(r.stopping, target.Host, path, documentTimeout)
+	body, err := r.send(ctx, as, method, target.Host+path, askTimeout)
 	if errors.Is(err, errNotServed) {
 		return nil, nil
-	} else if err != nil {
+	}
+	return body, err
+}
+
+// document returns one of the server's OpenAPI documents, or nil if it lacks that one.
+func document[T any](r *remote, path string) (*T, error) {
+	body, err := r.ask(r.stopping, self(), http.MethodGet, path)
+	if body == nil {
 		return nil, err
 	}
 	doc := new(T)

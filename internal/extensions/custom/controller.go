@@ -43,7 +43,7 @@ func (d *Definitions) cleanUp(v *control.View, crd *apiextensions.Definition) []
 			}
 		}
 		if !empty {
-			return []control.Action{control.Together(deletes...)}
+			return []control.Action{control.Each(deletes...)}
 		}
 	}
 	return []control.Action{control.Update(crd, func(crd *apiextensions.Definition) {
