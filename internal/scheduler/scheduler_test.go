@@ -246,3 +246,33 @@ pod train-{1..3} spec.resourceClaims=[{name: gpu, resourceClaimName: gpu}]`)
 		c.await(fmt.Sprint("train-", i+1), on("a"))
 	}
 }
+
+// The test plays the driver and the nodes' agents.
+func TestAVolumeFollowsItsPodOnceItIsUnmounted(t *testing.T) {
+	c := start(t)
+	const pod, volume = " spec.volumes=[{name: v, persistentVolumeClaim: {claimName: data}}]", "kubernetes.io/csi/disks.example.com^disk"
+	attachedTo := func(node string) (name string) {
+		servertest.Eventually(t, func() error {
+			list, err := c.Client.StorageV1().VolumeAttachments().List(t.Context(), metav1.ListOptions{})
+			if c.check(err); len(list.Items) != 1 || list.Items[0].Spec.NodeName != node {
+				return fmt.Errorf("want one attachment, to %s; got %+v", node, list.Items)
+			}
+			name = list.Items[0].Name
+			return nil
+		})
+		return name
+	}
+	c.create("node n{1..2} labels={host: n$i} " + node + ` annotations={volumes.kubernetes.io/controller-managed-attach-detach: "true"}
+pv disk spec={accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, csi: {driver: disks.example.com, volumeHandle: disk}}
+pvc data spec={accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+pod first spec.nodeSelector={host: n1}` + pod)
+	c.patch("/apis/storage.k8s.io/v1/volumeattachments/"+attachedTo("n1")+"/status", `{"status": {"attached": true}}`)
+	c.awaitEvent("first", "SuccessfulAttachVolume", "disk")
+	c.patch("/api/v1/nodes/n1/status", `{"status": {"volumesInUse": ["`+volume+`"]}}`)
+	c.remove("first")
+	c.create("pod second spec.nodeSelector={host: n2}" + pod)
+	c.awaitEvent("second", "FailedAttachVolume", "Multi-Attach")
+	attachedTo("n1")
+	c.patch("/api/v1/nodes/n1/status", `{"status": {"volumesInUse": null}}`)
+	attachedTo("n2")
+}
