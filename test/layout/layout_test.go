@@ -14,7 +14,7 @@ const internal = "proa.dev/proa/internal/"
 // layers lists the folders of internal from the top down. Imports point down, or stay within a folder.
 var layers = []string{
 	"cli", "standalone", "testenv", "sandbox", "server", "node",
-	"controllers", "scheduler", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "informers", "control",
+	"scheduler", "controllers", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "informers", "control",
 	"kinds", "registry", "openapi", "ownership", "patch", "store", "pki", "textfile", "version",
 }
 
