@@ -30,6 +30,8 @@ func TestADefinitionIsServedAtOnceAndAfterARestart(t *testing.T) {
 	a.get("/openapi/v3/apis/example.com/v1").has(`{.components.schemas.com\.example\.v1\.Widget.properties.spec.properties.size.type}`, "integer")
 	a.get("/openapi/v2").has(`{.definitions.com\.example\.v1\.Widget.properties.spec.properties.size.type}`, "integer")
 	a.await(apiServices+"/v1.example.com", condition("Available"), "True Local")
+	a.do("POST", crds, definition("gadgets", "kind: Gadget", oneVersion))
+	a.get("/openapi/v2").has(`{.definitions.com\.example\.v1\.Widget.type} {.definitions.com\.example\.v1\.Gadget.type}`, "object object")
 
 	a.Stop()
 	a = start(t, func(c *server.Config) { c.DataDir = a.DataDir })

@@ -1,10 +1,14 @@
 package openapi
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"maps"
 	"strings"
+	"sync"
 
+	"github.com/klauspost/compress/flate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/handler"
 	"k8s.io/kube-openapi/pkg/spec3"
@@ -18,6 +22,33 @@ type Extension struct {
 	ID           string // changes whenever the content does
 	V2           func() (*spec.Swagger, error)
 	V3           func() (*spec3.OpenAPI, error)
+	Cache        *Cache // may be nil
+}
+
+// A Cache keeps what an unchanging extension has described, so that a change to one extension does
+// not build all the others again. The zero value is empty.
+type Cache struct{ packed sync.Map } // compressed JSON, by dialect
+
+// recall is describe through the extension's cache.
+func (e Extension) recall(d dialect) (*document, error) {
+	if e.Cache == nil {
+		return e.describe(d)
+	}
+	if packed, found := e.Cache.packed.Load(d); found {
+		doc := &document{}
+		return doc, json.NewDecoder(flate.NewReader(bytes.NewReader(packed.([]byte)))).Decode(doc)
+	}
+	doc, err := e.describe(d)
+	if err != nil {
+		return nil, err
+	}
+	var packed bytes.Buffer
+	compressor := flate.NewStatelessWriter(&packed)
+	if err := errors.Join(json.NewEncoder(compressor).Encode(doc), compressor.Close()); err != nil {
+		return nil, err
+	}
+	e.Cache.packed.Store(d, bytes.Clone(packed.Bytes()))
+	return doc, nil
 }
 
 // describe returns the extension's document, which is empty if it publishes none.
@@ -46,7 +77,7 @@ func (e Extension) describe(d dialect) (*document, error) {
 
 // extend adds an extension, which can neither describe paths outside its group nor replace what is there.
 func (doc *document) extend(d dialect, e Extension) error {
-	other, err := e.describe(d)
+	other, err := e.recall(d)
 	if err != nil {
 		return err
 	}

@@ -86,6 +86,7 @@ func (r *remote) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 			p.SetURL(target)
 			p.SetXForwarded()
 			speakFor(p.Out, caller)
+			p.Out.Header["Audit-Id"] = w.Header()["Audit-Id"] // so that both servers' logs have one ID for it
 		},
 		ModifyResponse: func(answer *http.Response) error {
 			if answer.StatusCode/100 == 3 && answer.Header.Get("Location") != "" {

@@ -28,6 +28,7 @@ type version struct {
 	schema     func() (*schema.Schema, error)
 	scale      *scale // nil if there is no such subresource
 	resource   *registry.Resource
+	documents  openapi.Cache
 }
 
 func newVersion(d *definition, source *apiextensionsv1.CustomResourceDefinitionVersion) *version {
@@ -152,7 +153,7 @@ func (v *version) deprecation() string {
 
 func (v *version) document() openapi.Extension {
 	return openapi.Extension{
-		GroupVersion: v.resource.GroupVersion(), ID: v.of.id,
+		GroupVersion: v.resource.GroupVersion(), ID: v.of.id, Cache: &v.documents,
 		V2: func() (*spec.Swagger, error) {
 			return builder.BuildOpenAPIV2(v.of.crd, v.Name, builder.Options{V2: true, IncludeSelectableFields: true})
 		},
