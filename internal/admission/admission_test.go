@@ -85,6 +85,30 @@ POST secrets {metadata: {name: s}} => 403 authorization=.
 `)
 }
 
+func TestAnnotationsReachTheAuditLog(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	policy := writeFile(t, folder, "policy.yaml", "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, resources: [{resources: [pods]}]}]")
+	log := filepath.Join(folder, "audit.log")
+	c := start(t, "--audit-policy-file="+policy, "--audit-log-path="+log)
+	c.play(`
+let pods [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}]
+POST mutatingwebhookconfigurations {metadata: {name: m}, webhooks: [{name: h.example.com, sideEffects: None, admissionReviewVersions: [v1], ${hook:warn}, rules: ${pods}}]} => 201
+POST validatingadmissionpolicies {metadata: {name: p}, spec: {matchConstraints: {resourceRules: ${pods}},
+  validations: [{expression: "false"}], auditAnnotations: [{key: who, valueExpression: "string(object.metadata.name)"}]}} => 201
+POST validatingadmissionpolicybindings {metadata: {name: b}, spec: {policyName: p, validationActions: [Audit]}} => 201
+POST pods {metadata: {name: web}, spec: {${c}}} => 201
+`)
+	c.Stop()
+	events := string(must(os.ReadFile(log)))
+	for _, want := range []string{`"h.example.com/seen":"yes"`, `"p/who":"web"`, "mutation.webhook.admission.k8s.io/round_0_index_0",
+		"validation.policy.admission.k8s.io/validation_failure", "pod-security.kubernetes.io/enforce-policy"} {
+		if !strings.Contains(events, want) {
+			t.Errorf("the audit log lacks %s:\n%s", want, events)
+		}
+	}
+}
+
 func TestBadConfigurationIsRefused(t *testing.T) {
 	file := func(entries string) admission.Config {
 		return admission.Config{File: writeFile(t, t.TempDir(), "admission.yaml", header+entries)}
