@@ -31,6 +31,7 @@ type task struct {
 	timer    *time.Timer
 	failures int
 	failure  error
+	memory   Memory // only its running step touches this
 }
 
 func (q *queue) task(key store.Key) *task {

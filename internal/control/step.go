@@ -20,7 +20,7 @@ type outcome struct {
 // snapshot has them: no controller creates a pod twice for want of seeing the first.
 func (r *Runner) step(t *task, snapshot *store.Snapshot) outcome {
 	q, start := t.queue, time.Now()
-	v := NewView(snapshot, r.registry.Catalog(), start, t.failure)
+	v := NewView(snapshot, r.registry.Catalog(), start, t.failure).Remembering(&t.memory)
 	var actions []Action
 	err := Protect(func() error { actions = q.plan(v, t.key); return nil })
 	planning := time.Since(start)

@@ -18,6 +18,7 @@ type View struct {
 	catalog  *registry.Catalog
 	now      time.Time
 	failure  error
+	memory   *Memory
 
 	reads []store.Query
 	wake  time.Time

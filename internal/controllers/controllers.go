@@ -9,20 +9,28 @@ import (
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers/attachment"
+	"proa.dev/proa/internal/controllers/autoscaler"
+	"proa.dev/proa/internal/controllers/bootstraptoken"
 	"proa.dev/proa/internal/controllers/clusterrole"
 	"proa.dev/proa/internal/controllers/cronjob"
+	"proa.dev/proa/internal/controllers/csr"
 	"proa.dev/proa/internal/controllers/daemonset"
 	"proa.dev/proa/internal/controllers/deployment"
 	"proa.dev/proa/internal/controllers/devicetaint"
 	"proa.dev/proa/internal/controllers/disruption"
+	"proa.dev/proa/internal/controllers/endpoints"
 	"proa.dev/proa/internal/controllers/endpointslice"
 	"proa.dev/proa/internal/controllers/ephemeral"
 	"proa.dev/proa/internal/controllers/garbage"
 	"proa.dev/proa/internal/controllers/job"
+	"proa.dev/proa/internal/controllers/migration"
+	"proa.dev/proa/internal/controllers/mirroring"
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/nodelifecycle"
+	"proa.dev/proa/internal/controllers/nodettl"
 	"proa.dev/proa/internal/controllers/persistentvolume"
+	"proa.dev/proa/internal/controllers/podgc"
 	"proa.dev/proa/internal/controllers/policystatus"
 	"proa.dev/proa/internal/controllers/protection"
 	"proa.dev/proa/internal/controllers/replicaset"
@@ -30,7 +38,10 @@ import (
 	"proa.dev/proa/internal/controllers/resourcequota"
 	"proa.dev/proa/internal/controllers/rootca"
 	"proa.dev/proa/internal/controllers/serviceaccount"
+	"proa.dev/proa/internal/controllers/servicecidr"
 	"proa.dev/proa/internal/controllers/statefulset"
+	"proa.dev/proa/internal/controllers/tainteviction"
+	"proa.dev/proa/internal/controllers/trustbundle"
 )
 
 // An entry is what one name in --controllers stands for. A name may have several entries.
@@ -43,6 +54,10 @@ type entry struct {
 
 func table(c Config) []entry {
 	return []entry{
+		{"bootstrap-signer-controller", "bootstrapsigner", false, bootstraptoken.NewSigner()},
+		{"certificatesigningrequest-approving-controller", "csrapproving", true, csr.NewApprover(c.Authorizer)},
+		{"certificatesigningrequest-cleaner-controller", "csrcleaner", true, csr.NewCleaner()},
+		{"certificatesigningrequest-signing-controller", "csrsigning", true, csr.NewSigner(c.CA, c.SigningDuration)},
 		{"clusterrole-aggregation-controller", "clusterrole-aggregation", true, clusterrole.New()},
 		{"cronjob-controller", "cronjob", true, cronjob.New()},
 		{"daemonset-controller", "daemonset", true, daemonset.New()},
@@ -51,14 +66,22 @@ func table(c Config) []entry {
 		{"device-taint-eviction-controller", "", true, devicetaint.NewRules()},
 		{"disruption-controller", "disruption", true, disruption.New()},
 		{"disruption-controller", "disruption", true, disruption.NewAbandoned()},
+		{"endpoints-controller", "endpoint", true, endpoints.New()},
+		{"endpoints-controller", "endpoint", true, endpoints.NewLeftovers()},
 		{"endpointslice-controller", "endpointslice", true, endpointslice.New(c.EndpointsPerSlice)},
+		{"endpointslice-mirroring-controller", "endpointslicemirroring", true, mirroring.New(c.MirroredPerSubset)},
 		{"ephemeral-volume-controller", "ephemeral-volume", true, ephemeral.New()},
 		{"garbage-collector-controller", "garbagecollector", c.CollectGarbage, garbage.New(c.NeverCollected)},
+		{"horizontal-pod-autoscaler-controller", "horizontalpodautoscaling", true, autoscaler.New(c.Autoscaling)},
 		{"job-controller", "job", true, job.New()},
 		{"job-controller", "job", true, job.NewOrphans()},
+		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "", true, trustbundle.New(c.RootCA)},
+		{"legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner", true, serviceaccount.NewCleaner(c.LegacyTokenPeriod)},
 		{"namespace-controller", "namespace", true, namespace.New(c.SweepAggregated)},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
 		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewTaints()},
+		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewHealth(c.Nodes)},
+		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewEviction(c.Nodes)},
 		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewAttacher()},
 		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewDetacher(c.NeverForceDetach)},
 		{"persistentvolume-attach-detach-controller", "attachdetach", true, attachment.NewReporter()},
@@ -67,16 +90,25 @@ func table(c Config) []entry {
 		{"persistentvolume-expander-controller", "persistentvolume-expander", true, persistentvolume.NewExpander()},
 		{"persistentvolume-protection-controller", "pv-protection", true, protection.NewVolumes()},
 		{"persistentvolumeclaim-protection-controller", "pvc-protection", true, protection.NewClaims()},
+		{"pod-garbage-collector-controller", "podgc", true, podgc.NewForNodes()},
+		{"pod-garbage-collector-controller", "podgc", true, podgc.NewForPods()},
+		{"pod-garbage-collector-controller", "podgc", true, podgc.NewForFinished(c.FinishedPods)},
+		{"podcertificaterequest-cleaner-controller", "", true, csr.NewPodCleaner()},
 		{"replicaset-controller", "replicaset", true, replicaset.New()},
 		{"replicationcontroller-controller", "replicationcontroller", true, replicaset.NewReplication()},
 		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewPods()},
 		{"resourceclaim-controller", "resource-claim-controller", true, resourceclaim.NewClaims()},
 		{"resourcequota-controller", "resourcequota", true, resourcequota.New()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
+		{"service-cidr-controller", "", true, servicecidr.New()},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
 		{"serviceaccount-token-controller", "serviceaccount-token", true, serviceaccount.NewTokens(c.SecretToken, c.RootCA)},
 		{"statefulset-controller", "statefulset", true, statefulset.New()},
+		{"storage-version-migrator-controller", "", true, migration.New()},
+		{"taint-eviction-controller", "", true, tainteviction.New()},
+		{"token-cleaner-controller", "tokencleaner", false, bootstraptoken.NewCleaner()},
 		{"ttl-after-finished-controller", "ttl-after-finished", true, job.NewExpiry()},
+		{"ttl-controller", "ttl", true, nodettl.New()},
 		{"volumeattributesclass-protection-controller", "", true, protection.NewAttributeClasses()},
 		{"validatingadmissionpolicy-status-controller", "", true, policystatus.New()},
 	}

@@ -75,6 +75,11 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--controllers=*,-deploymnet",
 		"--max-endpoints-per-slice=0",
 		"--node-cidr-mask-size=8",
+		"--node-monitor-grace-period=0",
+		"--node-eviction-rate=-1",
+		"--mirroring-max-endpoints-per-subset=1001",
+		"--cluster-signing-duration=0",
+		"--horizontal-pod-autoscaler-sync-period=0",
 		"--node-cidr-mask-size=24 --cluster-cidr=10.244.0.0/16,fd00::/48",
 	} {
 		flag, _, _ := strings.Cut(args, "=")

@@ -117,6 +117,15 @@ func (r *Resource) Read(item *store.Item) (Object, error) {
 	return custom.Prune(obj)
 }
 
+// AsStoredNow returns a stored object as a write would store it now, in the current storage version. The result is shared.
+func (r *Resource) AsStoredNow(item *store.Item) (Object, error) {
+	obj, err := r.Read(item)
+	if err != nil {
+		return nil, err
+	}
+	return r.toStorage(obj)
+}
+
 func (r *Resource) toStorage(obj Object) (Object, error) {
 	if r.rules.Versions == nil {
 		return obj, nil

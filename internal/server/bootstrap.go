@@ -13,7 +13,6 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/store"
@@ -39,9 +38,8 @@ func (s *Server) bootstrap(ctx context.Context) error {
 			policy = append(policy, control.Action{Verb: control.VerbUpdate, Object: obj})
 		}
 	}
-	client := &control.Client{Registry: s.registry, Manager: "kube-apiserver", User: &user.DefaultInfo{Name: user.APIServerUser}}
 	essentials := s.essentials(control.NewView(snapshot, s.registry.Catalog(), time.Now(), nil))
-	if err := client.Do(ctx, slices.Insert(essentials, 1, control.Together(policy...))...); err != nil {
+	if err := s.ownClient().Do(ctx, slices.Insert(essentials, 1, control.Together(policy...))...); err != nil {
 		return fmt.Errorf("write the cluster's first objects: %w", err)
 	}
 	return nil
@@ -73,12 +71,13 @@ func (s *Server) selfService(v *control.View) []control.Action {
 	address, port := s.advertised().Addr(), int32(s.advertised().Port())
 	var subsets []corev1.EndpointSubset
 	var endpoints []discoveryv1.Endpoint
-	if address.IsGlobalUnicast() { // no pod could reach a server on loopback
-		subsets = []corev1.EndpointSubset{{
-			Addresses: []corev1.EndpointAddress{{IP: address.String()}},
-			Ports:     []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}},
-		}}
-		endpoints = []discoveryv1.Endpoint{{Addresses: []string{address.String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}}
+	servers, burials := s.servers(v)
+	for _, ip := range servers {
+		if subsets == nil {
+			subsets = []corev1.EndpointSubset{{Ports: []corev1.EndpointPort{{Name: "https", Port: port, Protocol: corev1.ProtocolTCP}}}}
+		}
+		subsets[0].Addresses = append(subsets[0].Addresses, corev1.EndpointAddress{IP: ip})
+		endpoints = append(endpoints, discoveryv1.Endpoint{Addresses: []string{ip}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}})
 	}
 	slice := &discoveryv1.EndpointSlice{ObjectMeta: named(map[string]string{discoveryv1.LabelServiceName: self}), AddressType: discoveryv1.AddressType(familyOf(address))}
 	service := &corev1.Service{
@@ -96,6 +95,7 @@ func (s *Server) selfService(v *control.View) []control.Action {
 		ensure(v, service, func(svc *corev1.Service) {
 			svc.Spec.Ports = []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(port), Protocol: corev1.ProtocolTCP}}
 		}),
+		control.Each(burials...),
 	}
 }
 

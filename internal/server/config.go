@@ -35,6 +35,7 @@ type Config struct {
 	MaxStreams      int    // on one HTTP/2 connection
 	Profiling       bool
 	ShutdownTimeout time.Duration
+	EventTTL        time.Duration
 	Disable         []string // services to leave to other programs
 
 	Auth        auth.Config
@@ -57,6 +58,7 @@ func Defaults() Config {
 		MaxStreams:      1000,
 		Profiling:       true,
 		ShutdownTimeout: time.Minute,
+		EventTTL:        time.Hour,
 		Auth:            auth.Defaults(),
 		Admission:       admission.Defaults(),
 		Controllers:     controllers.Defaults(),
@@ -84,6 +86,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxStreams, "http2-max-streams-per-connection", c.MaxStreams, "most requests at once on one HTTP/2 connection")
 	flags.BoolVar(&c.Profiling, "profiling", c.Profiling, "serve /debug/pprof to those who are authorized")
 	flags.DurationVar(&c.ShutdownTimeout, "shutdown-timeout", c.ShutdownTimeout, "how long a shutdown waits for the requests in flight")
+	flags.DurationVar(&c.EventTTL, "event-ttl", c.EventTTL, "how long an Event is kept after it was last written")
 	flags.StringSliceVar(&c.Disable, "disable", c.Disable, "`services` to leave to other programs: "+Scheduler)
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
@@ -94,6 +97,8 @@ func (c *Config) validate() error {
 	switch {
 	case c.DataDir == "":
 		return errors.New("--data-dir is empty; name a folder")
+	case c.EventTTL <= 0:
+		return fmt.Errorf("--event-ttl is %v; it must be above zero, such as 1h", c.EventTTL)
 	case c.MaxStreams < 1:
 		return fmt.Errorf("--http2-max-streams-per-connection is %d; it must be at least 1", c.MaxStreams)
 	case c.NodePorts.Size < 1 || c.NodePorts.Base < 1:

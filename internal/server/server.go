@@ -16,12 +16,17 @@ import (
 	"golang.org/x/sync/errgroup"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/client-go/rest"
 
 	"proa.dev/proa/internal/admission"
 	"proa.dev/proa/internal/apiserver"
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers"
+	"proa.dev/proa/internal/controllers/autoscaler"
+	"proa.dev/proa/internal/controllers/eventexpiry"
 	"proa.dev/proa/internal/controllers/flowschema"
 	"proa.dev/proa/internal/extensions/aggregation"
 	"proa.dev/proa/internal/extensions/custom"
@@ -152,15 +157,20 @@ func (s *Server) addControllers(context.Context) error {
 	config.SweepAggregated = s.aggregator.Sweep
 	config.SecretToken = s.auth.SecretToken
 	config.RootCA, config.PodRanges = s.pki.CA.PEM(), s.config.PodRanges
+	config.CA, config.Authorizer = s.pki.CA, s.auth.Authorizer()
+	config.Autoscaling.Connect = func() (*rest.Config, error) {
+		return s.pki.RESTConfig(s.URL(), serviceaccount.MakeUsername(metav1.NamespaceSystem, autoscaler.Account))
+	}
 	enabled, err := controllers.Enabled(config)
 	if err != nil {
 		return err
 	}
 	enabled = append(enabled, s.extensionControllers()...)
+	enabled = append(enabled, eventexpiry.New(s.config.EventTTL)) // stock's API server does this, so --controllers has no say
 	events := control.NewRecorder(s.config.Log)
 	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials), flowschema.New())...)
 	s.metrics.MustRegister(queueMetrics{runner})
-	s.jobs = append(s.jobs, runner.Run, func(ctx context.Context) error { events.Run(ctx); return nil })
+	s.jobs = append(s.jobs, runner.Run, s.holdIdentity, func(ctx context.Context) error { events.Run(ctx); return nil })
 	if !slices.Contains(s.config.Disable, Scheduler) {
 		s.jobs = append(s.jobs, func(ctx context.Context) error { return scheduler.Run(ctx, s.registry, events, s.config.Log) })
 	}

@@ -74,7 +74,7 @@ func (n node) isConcerned(asked authorizer.Attributes) bool {
 	namespace, name, creates := asked.GetNamespace(), asked.GetName(), asked.GetVerb() == "create"
 	switch asked.GetResource() {
 	case "secrets":
-		return n.hasPod(namespace, name, usesSecret) || n.hasVolumeWithSecret(namespace, name)
+		return n.hasPod(namespace, name, UsesSecret) || n.hasVolumeWithSecret(namespace, name)
 	case "configmaps":
 		return n.hasPod(namespace, name, usesConfigMap)
 	case "serviceaccounts":

@@ -107,7 +107,8 @@ func usesResourceClaim(pod *corev1.Pod, name string) bool {
 	return slices.Contains(core.ResourceClaimNames(pod), name)
 }
 
-func usesSecret(pod *corev1.Pod, name string) bool {
+// UsesSecret reports whether a pod mounts, reads or pulls with a Secret of its namespace.
+func UsesSecret(pod *corev1.Pod, name string) bool {
 	return slices.Contains(referencesOf(pod).secrets, name)
 }
 

@@ -58,6 +58,9 @@ func (i *Issuer) AuthenticateToken(ctx context.Context, token string) (*authenti
 			return nil, false, err
 		}
 	}
+	if v.Issuer == legacyIssuer {
+		i.noteUse(ctx, &v.claims, now)
+	}
 	return &authenticator.Response{User: v.user, Audiences: audiences}, true, nil
 }
 
@@ -154,6 +157,6 @@ func lives[T object](view store.Reader, namespace string, ref *reference, now ti
 }
 
 func holds(secret *corev1.Secret, token string) bool {
-	return secret != nil && secret.DeletionTimestamp == nil && secret.Labels["kubernetes.io/legacy-token-invalid-since"] == "" &&
+	return secret != nil && secret.DeletionTimestamp == nil && secret.Labels[InvalidSinceLabel] == "" &&
 		subtle.ConstantTimeCompare(secret.Data[corev1.ServiceAccountTokenKey], []byte(token)) == 1
 }

@@ -10,6 +10,8 @@
 //	delete pod/web-b
 //
 // Objects explains "given". An optional "failure" holds the error that ended the previous plan.
+// For a controller that remembers, a section such as "5m ago" holds the cluster that it planned for
+// then, or is empty if that was the same as "given".
 // Running the test with -update rewrites "want"; read the difference before committing it.
 package controltest
 
@@ -99,6 +101,28 @@ func Snapshot(t *testing.T, given string) *store.Snapshot {
 	return snapshot
 }
 
+// memory returns what a task remembers of the case's past.
+func (c Case) memory(t *testing.T, controller control.Controller, key store.Key) *control.Memory {
+	t.Helper()
+	memory := new(control.Memory)
+	for _, f := range c.archive.Files {
+		text, isPast := strings.CutSuffix(f.Name, " ago")
+		if !isPast {
+			continue
+		}
+		age, err := time.ParseDuration(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		given := string(f.Data)
+		if given == "" {
+			given = c.File("given")
+		}
+		controller.Plan(control.NewView(Snapshot(t, given), catalog(), Now().Add(-age), nil).Remembering(memory), key)
+	}
+	return memory
+}
+
 // Plans returns, as text, what controllers want for all the objects of a case.
 func Plans(t *testing.T, c Case, controllers ...control.Controller) string {
 	t.Helper()
@@ -110,7 +134,7 @@ func Plans(t *testing.T, c Case, controllers ...control.Controller) string {
 	var out strings.Builder
 	for _, controller := range controllers {
 		for _, key := range controller.Tasks(snapshot) {
-			v := control.NewView(snapshot, catalog(), Now(), failure)
+			v := control.NewView(snapshot, catalog(), Now(), failure).Remembering(c.memory(t, controller, key))
 			out.WriteString(Format(controller.Plan(v, key)))
 			if wake := v.Awaited(); !wake.IsZero() {
 				fmt.Fprintf(&out, "wake %s in %v\n", key.Name, wake.Sub(Now()))

@@ -24,7 +24,7 @@ const manager = "endpointslice-controller.k8s.io"
 func New(perSlice int) control.Controller {
 	return control.For("endpointslice", func(v *control.View, svc *corev1.Service) []control.Action {
 		return plan(v, svc, perSlice)
-	}).Ignoring(changesNoEndpoint)
+	}).Ignoring(ChangesNoEndpoint)
 }
 
 func plan(v *control.View, svc *corev1.Service, perSlice int) []control.Action {
@@ -32,18 +32,38 @@ func plan(v *control.View, svc *corev1.Service, perSlice int) []control.Action {
 		return nil // new slices would race the garbage collector
 	}
 	var groups []*Group
-	if len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName {
-		pods := workload.Filter(store.Matching[*corev1.Pod](v, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)), hasAddress)
+	if Selects(svc) {
+		pods := PodsOf(v, svc)
 		for _, family := range svc.Spec.IPFamilies {
 			groups = append(groups, groupsOf(v, svc, family, pods)...)
 		}
 	}
-	writes := Pack(v, svc, labelsFor(svc), groups, perSlice)
+	writes := Pack(v, svc, Labels(svc, labels.Set{discoveryv1.LabelServiceName: svc.Name, discoveryv1.LabelManagedBy: manager}), groups, perSlice)
 	if err := v.LastFailure(); err != nil && len(writes) > 0 {
 		warning := control.Warning(svc, "FailedToUpdateEndpointSlices", "Error updating Endpoint Slices for Service %s/%s: %v", svc.Namespace, svc.Name, err)
 		return append([]control.Action{warning}, writes...)
 	}
 	return writes
+}
+
+// Selects reports whether a Service's endpoints are the pods that it selects.
+func Selects(svc *corev1.Service) bool {
+	return len(svc.Spec.Selector) > 0 && svc.Spec.Type != corev1.ServiceTypeExternalName
+}
+
+// PodsOf returns the pods that a Service selects and that have an address.
+func PodsOf(v *control.View, svc *corev1.Service) []*corev1.Pod {
+	return workload.Filter(store.Matching[*corev1.Pod](v, svc.Namespace, labels.SelectorFromValidatedSet(svc.Spec.Selector)), hasAddress)
+}
+
+// AddressOf returns a pod's address in one IP family, or "".
+func AddressOf(pod *corev1.Pod, family corev1.IPFamily) string {
+	for _, ip := range pod.Status.PodIPs {
+		if utilnet.IsIPv6String(ip.IP) == (family == corev1.IPv6Protocol) {
+			return utilnet.ParseIPSloppy(ip.IP).String()
+		}
+	}
+	return ""
 }
 
 // groupsOf returns the endpoints of one IP family. Pods differ in their ports when they give
@@ -56,12 +76,7 @@ func groupsOf(v *control.View, svc *corev1.Service, family corev1.IPFamily, pods
 		if endpoint == nil {
 			continue
 		}
-		ports := portsOf(svc, pod)
-		i := slices.IndexFunc(groups, func(g *Group) bool { return samePorts(g.Ports, ports) })
-		if i < 0 {
-			i, groups = len(groups), append(groups, &Group{Type: discoveryv1.AddressType(family), Ports: ports})
-		}
-		groups[i].Endpoints = append(groups[i].Endpoints, endpoint)
+		groups = Add(groups, discoveryv1.AddressType(family), portsOf(svc, pod), endpoint)
 		all = append(all, endpoint)
 	}
 	if len(groups) == 0 {
@@ -72,13 +87,13 @@ func groupsOf(v *control.View, svc *corev1.Service, family corev1.IPFamily, pods
 }
 
 func endpointOf(v *control.View, svc *corev1.Service, family corev1.IPFamily, pod *corev1.Pod) *discoveryv1.Endpoint {
-	i := slices.IndexFunc(pod.Status.PodIPs, func(ip corev1.PodIP) bool { return utilnet.IsIPv6String(ip.IP) == (family == corev1.IPv6Protocol) })
-	if i < 0 {
+	address := AddressOf(pod, family)
+	if address == "" {
 		return nil
 	}
 	serving, terminating := workload.Ready(pod), pod.DeletionTimestamp != nil
 	endpoint := &discoveryv1.Endpoint{
-		Addresses: []string{utilnet.ParseIPSloppy(pod.Status.PodIPs[i].IP).String()},
+		Addresses: []string{address},
 		Conditions: discoveryv1.EndpointConditions{
 			Ready: new(serving && !terminating || svc.Spec.PublishNotReadyAddresses), Serving: &serving, Terminating: &terminating,
 		},
@@ -131,8 +146,9 @@ func TargetPort(pod *corev1.Pod, port *corev1.ServicePort) (int32, bool) {
 	return 0, false
 }
 
-func labelsFor(svc *corev1.Service) labels.Set {
-	set := labels.Merge(svc.Labels, labels.Set{discoveryv1.LabelServiceName: svc.Name, discoveryv1.LabelManagedBy: manager})
+// Labels returns a Service's labels and more, for the objects that list its endpoints.
+func Labels(svc *corev1.Service, more labels.Set) labels.Set {
+	set := labels.Merge(svc.Labels, more)
 	if delete(set, corev1.IsHeadlessService); svc.Spec.ClusterIP == corev1.ClusterIPNone {
 		set[corev1.IsHeadlessService] = ""
 	}
@@ -141,8 +157,8 @@ func labelsFor(svc *corev1.Service) labels.Set {
 
 func hasAddress(pod *corev1.Pod) bool { return len(pod.Status.PodIPs) > 0 && !workload.Finished(pod) }
 
-// changesNoEndpoint is true of pods that have yet to start, and of nodes' heartbeats.
-func changesNoEndpoint(e *store.Event) bool {
+// ChangesNoEndpoint is true of pods that have yet to start, and of nodes' heartbeats.
+func ChangesNoEndpoint(e *store.Event) bool {
 	if e.New == nil {
 		return false
 	}

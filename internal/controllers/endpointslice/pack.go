@@ -23,6 +23,16 @@ type Group struct {
 	Endpoints []*discoveryv1.Endpoint
 }
 
+// Add puts an endpoint in the group that has its address type and ports, which may be a new one.
+func Add(groups []*Group, addressType discoveryv1.AddressType, ports []discoveryv1.EndpointPort, endpoint *discoveryv1.Endpoint) []*Group {
+	i := slices.IndexFunc(groups, func(g *Group) bool { return g.Type == addressType && samePorts(g.Ports, ports) })
+	if i < 0 {
+		i, groups = len(groups), append(groups, &Group{Type: addressType, Ports: ports})
+	}
+	groups[i].Endpoints = append(groups[i].Endpoints, endpoint)
+	return groups
+}
+
 // A draft is a slice as it is to be.
 type draft struct {
 	*discoveryv1.EndpointSlice

@@ -1,4 +1,3 @@
-// Package nodelifecycle watches over the health of nodes.
 package nodelifecycle
 
 import (
@@ -23,7 +22,8 @@ var conditionTaints = []struct {
 	{corev1.NodeNetworkUnavailable, corev1.ConditionTrue, corev1.TaintNodeNetworkUnavailable},
 }
 
-// NewTaints returns the controller that keeps a node's NoSchedule taints in step with its conditions.
+// NewTaints returns the controller that keeps a node's NoSchedule taints in step with its
+// conditions, and its beta labels with the ones that replaced them.
 func NewTaints() control.Controller { return control.For("node", planTaints) }
 
 func planTaints(v *control.View, node *corev1.Node) []control.Action {
@@ -32,17 +32,32 @@ func planTaints(v *control.View, node *corev1.Node) []control.Action {
 			setTaint(v, node, t.key, corev1.TaintEffectNoSchedule, statusOf(node, t.condition) == t.status)
 		}
 		setTaint(v, node, corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable)
+		for _, label := range []string{corev1.LabelOSStable, corev1.LabelArchStable} {
+			if value, labelled := node.Labels[label]; labelled {
+				node.Labels["beta."+label] = value
+			}
+		}
 	})}
 }
 
 func statusOf(node *corev1.Node, condition corev1.NodeConditionType) corev1.ConditionStatus {
-	for _, c := range node.Status.Conditions {
-		if c.Type == condition {
-			return c.Status
-		}
+	if c := conditionOf(node, condition); c != nil {
+		return c.Status
 	}
 	return ""
 }
+
+func conditionOf(node *corev1.Node, condition corev1.NodeConditionType) *corev1.NodeCondition {
+	for i := range node.Status.Conditions {
+		if c := &node.Status.Conditions[i]; c.Type == condition {
+			return c
+		}
+	}
+	return nil
+}
+
+// Ready reports whether a node says that it can run pods, and has said so lately.
+func Ready(node *corev1.Node) bool { return statusOf(node, corev1.NodeReady) == corev1.ConditionTrue }
 
 // setTaint adds or removes a taint, on a copy of a node.
 func setTaint(v *control.View, node *corev1.Node, key string, effect corev1.TaintEffect, wanted bool) {
