@@ -38,6 +38,7 @@ type Config struct {
 	Streams *connect.Connector
 	// Aggregator may be nil.
 	Aggregator Aggregator
+	Live       []Live
 	// Paths serves what is not a resource. A path that ends in "/" also serves all below it.
 	Paths   map[string]http.Handler
 	Address string // host:port, for discovery
@@ -113,6 +114,8 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	var err error
 	if endpoint := s.endpoint(info); endpoint != nil {
 		err = s.serveResource(w, r, info, endpoint)
+	} else if live := s.live(info); live != nil {
+		err = s.serveLive(w, r, info, live)
 	} else if handler := s.handler(r.URL.Path); handler != nil {
 		handler.ServeHTTP(w, r)
 	} else {

@@ -16,7 +16,7 @@ import (
 )
 
 // describeGroups returns aggregated discovery, in the catalog's order.
-func describeGroups(catalog *registry.Catalog, aggregated *apidiscoveryv2.APIGroupDiscoveryList) (groups []apidiscoveryv2.APIGroupDiscovery) {
+func describeGroups(resources []*registry.Resource, aggregated *apidiscoveryv2.APIGroupDiscoveryList) (groups []apidiscoveryv2.APIGroupDiscovery) {
 	places := map[string]int{}
 	versionOf := func(group, version string) *apidiscoveryv2.APIVersionDiscovery {
 		if _, known := places[group]; !known {
@@ -31,7 +31,7 @@ func describeGroups(catalog *registry.Catalog, aggregated *apidiscoveryv2.APIGro
 		}
 		return &g.Versions[i]
 	}
-	for _, r := range catalog.All() {
+	for _, r := range resources {
 		v := versionOf(r.Group, r.Version)
 		v.Resources = append(v.Resources, describeResource(r))
 	}
@@ -74,7 +74,7 @@ func legacyGroup(group apidiscoveryv2.APIGroupDiscovery) metav1.APIGroup {
 // resourceList returns legacy discovery of one group version, or nil.
 func (d *discovery) resourceList(gv schema.GroupVersion) runtime.Object {
 	list := &metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: gv.String()}
-	for _, r := range d.catalog.All() {
+	for _, r := range d.resources {
 		if r.GroupVersion() == gv {
 			for _, e := range r.Endpoints() {
 				list.APIResources = append(list.APIResources, legacyResource(e))

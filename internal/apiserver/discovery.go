@@ -21,6 +21,7 @@ import (
 type discovery struct {
 	catalog    *registry.Catalog
 	aggregated *apidiscoveryv2.APIGroupDiscoveryList
+	resources  []*registry.Resource
 	core       []apidiscoveryv2.APIGroupDiscovery
 	groups     []apidiscoveryv2.APIGroupDiscovery
 }
@@ -33,7 +34,8 @@ func (s *Server) currentDiscovery() *discovery {
 	if last := s.discovery.Load(); last != nil && last.catalog == d.catalog && last.aggregated == d.aggregated {
 		return last
 	}
-	groups := describeGroups(d.catalog, d.aggregated)
+	d.resources = s.served(d.catalog)
+	groups := describeGroups(d.resources, d.aggregated)
 	if s.Aggregator != nil {
 		s.Aggregator.Order(groups)
 	}
