@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"proa.dev/proa/internal/controllers/autoscaler"
+	"proa.dev/proa/internal/controllers/loadbalancer"
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/controllers/nodeipam"
 	"proa.dev/proa/internal/controllers/nodelifecycle"
@@ -23,6 +24,7 @@ type Config struct {
 	AllocateNodeRanges bool
 	NodeMasks          nodeipam.Masks
 	EndpointsPerSlice  int
+	Reserved           loadbalancer.Reserved
 	NeverForceDetach   bool
 	CollectGarbage     bool
 	NeverCollected     []string // resources, as in "deployments.apps"
@@ -50,6 +52,7 @@ func Defaults() Config {
 		AllocateNodeRanges: true,
 		NodeMasks:          nodeipam.Masks{IPv4: 24, IPv6: 64},
 		EndpointsPerSlice:  100,
+		Reserved:           loadbalancer.Reserved{Ports: []int{22, 2379, 2380, 4789, 8472, 10256}}, // SSH, etcd, VXLAN and the proxy's health
 		CollectGarbage:     true,
 		NeverCollected:     []string{"events"},
 		Nodes:              nodelifecycle.Defaults(),
@@ -69,6 +72,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.NodeMasks.IPv4, "node-cidr-mask-size-ipv4", c.NodeMasks.IPv4, "prefix length of a node's IPv4 pod range")
 	flags.IntVar(&c.NodeMasks.IPv6, "node-cidr-mask-size-ipv6", c.NodeMasks.IPv6, "prefix length of a node's IPv6 pod range")
 	flags.IntVar(&c.EndpointsPerSlice, "max-endpoints-per-slice", c.EndpointsPerSlice, "most endpoints in one EndpointSlice")
+	flags.IntSliceVar(&c.Reserved.Ports, "load-balancer-reserved-ports", c.Reserved.Ports, "ports of the nodes that no LoadBalancer Service may take, besides the API server's and the nodes' own")
 	flags.BoolVar(&c.NeverForceDetach, "disable-force-detach-on-timeout", c.NeverForceDetach, "never detach a volume that a node which is not ready may still have mounted")
 	flags.BoolVar(&c.CollectGarbage, "enable-garbage-collector", c.CollectGarbage, "delete objects whose owners are gone")
 	flags.StringSliceVar(&c.NeverCollected, "gc-ignored-resources", c.NeverCollected, "resources that the garbage collector never deletes, as in widgets.example.com")

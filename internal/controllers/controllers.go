@@ -23,6 +23,8 @@ import (
 	"proa.dev/proa/internal/controllers/ephemeral"
 	"proa.dev/proa/internal/controllers/garbage"
 	"proa.dev/proa/internal/controllers/job"
+	"proa.dev/proa/internal/controllers/loadbalancer"
+	"proa.dev/proa/internal/controllers/localvolume"
 	"proa.dev/proa/internal/controllers/migration"
 	"proa.dev/proa/internal/controllers/mirroring"
 	"proa.dev/proa/internal/controllers/namespace"
@@ -77,6 +79,10 @@ func table(c Config) []entry {
 		{"job-controller", "job", true, job.NewOrphans()},
 		{"kube-apiserver-serving-clustertrustbundle-publisher-controller", "", true, trustbundle.New(c.RootCA)},
 		{"legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner", true, serviceaccount.NewCleaner(c.LegacyTokenPeriod)},
+		{"local-volume-controller", "", true, localvolume.NewClass()},
+		{"local-volume-controller", "", true, localvolume.NewProvisioner()},
+		{"local-volume-controller", "", true, localvolume.NewReclaimer()},
+		{"local-volume-controller", "", true, localvolume.NewWithdrawer()},
 		{"namespace-controller", "namespace", true, namespace.New(c.SweepAggregated)},
 		{"node-ipam-controller", "nodeipam", c.AllocateNodeRanges, nodeipam.New(c.PodRanges, c.NodeMasks)},
 		{"node-lifecycle-controller", "nodelifecycle", true, nodelifecycle.NewTaints()},
@@ -101,6 +107,7 @@ func table(c Config) []entry {
 		{"resourcequota-controller", "resourcequota", true, resourcequota.New()},
 		{"root-ca-certificate-publisher-controller", "root-ca-cert-publisher", true, rootca.New(c.RootCA)},
 		{"service-cidr-controller", "", true, servicecidr.New()},
+		{"service-lb-controller", "service", true, loadbalancer.New(c.Reserved)},
 		{"serviceaccount-controller", "serviceaccount", true, serviceaccount.New()},
 		{"serviceaccount-token-controller", "serviceaccount-token", true, serviceaccount.NewTokens(c.SecretToken, c.RootCA)},
 		{"statefulset-controller", "statefulset", true, statefulset.New()},

@@ -30,6 +30,7 @@ import (
 	"proa.dev/proa/internal/controllers/flowschema"
 	"proa.dev/proa/internal/extensions/aggregation"
 	"proa.dev/proa/internal/extensions/custom"
+	"proa.dev/proa/internal/extensions/metrics"
 	"proa.dev/proa/internal/kinds"
 	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/openapi"
@@ -161,6 +162,7 @@ func (s *Server) addControllers(context.Context) error {
 	config.Autoscaling.Connect = func() (*rest.Config, error) {
 		return s.pki.RESTConfig(s.URL(), serviceaccount.MakeUsername(metav1.NamespaceSystem, autoscaler.Account))
 	}
+	config.Reserved.APIServer, config.Reserved.NodePorts = int(s.bound().Port()), s.config.NodePorts
 	enabled, err := controllers.Enabled(config)
 	if err != nil {
 		return err
@@ -187,6 +189,7 @@ func (s *Server) addAPI(ctx context.Context) error {
 	paths["/openapi/v2"], paths["/openapi/v3"], paths["/openapi/v3/"] = documents, documents, documents
 	return s.serve(apiserver.New(ctx, apiserver.Config{
 		Registry: s.registry, Guard: s.auth.Guard, Authorizer: s.auth.Authorizer(), Streams: streams, Paths: paths,
+		Live:       metrics.New(ctx, s.registry, streams.Summary, s.config.Log).Resources(),
 		Aggregator: s.aggregator, Address: s.advertised().String(), Metrics: s.metrics, Log: s.config.Log,
 	}))
 }

@@ -5,6 +5,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,7 +95,7 @@ func manifest(t *testing.T, name, spec string) *corev1.Pod {
 	pod.Spec.NodeName = nodeName
 	for _, list := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range list {
-			list[i].Image, list[i].Command = image, []string{"sh", "-c"}
+			list[i].Image, list[i].Command = cmp.Or(list[i].Image, image), []string{"sh", "-c"}
 			if list[i].Args == nil {
 				list[i].Args = []string{idle}
 			}
@@ -106,6 +107,31 @@ func manifest(t *testing.T, name, spec string) *corev1.Pod {
 func (c *cluster) create(t *testing.T, name, spec string) *corev1.Pod {
 	t.Helper()
 	return must(c.pods.Create(t.Context(), manifest(t, name, spec), metav1.CreateOptions{}))(t)
+}
+
+// apply creates an object of any kind, at the path of its collection.
+func (c *cluster) apply(t *testing.T, path, object string) {
+	t.Helper()
+	check(t, c.Client.CoreV1().RESTClient().Post().AbsPath(path).SetHeader("Content-Type", "application/yaml").Body([]byte(object)).Do(t.Context()).Error())
+}
+
+// awaitPath waits until the answer to a GET, in JSON, holds all of texts.
+func (c *cluster) awaitPath(t *testing.T, path string, texts ...string) {
+	t.Helper()
+	servertest.Eventually(t, func() error {
+		body, _ := c.Client.CoreV1().RESTClient().Get().RequestURI(path).SetHeader("Accept", "application/json").DoRaw(t.Context())
+		return lacks(string(body), texts...)
+	})
+}
+
+func (c *cluster) remove(t *testing.T, path string) {
+	t.Helper()
+	check(t, c.Client.CoreV1().RESTClient().Delete().AbsPath(path).Do(t.Context()).Error())
+}
+
+func (c *cluster) restartNode(t *testing.T) {
+	c.stopNode()
+	c.startNode(t)
 }
 
 // await returns the pod once its status, as YAML, holds all of texts.

@@ -32,6 +32,9 @@ func services(config Config) *registry.Resource {
 			"spec.clusterIP": func(s *corev1.Service) string { return s.Spec.ClusterIP },
 			"spec.type":      func(s *corev1.Service) string { return string(s.Spec.Type) },
 		},
+		Indexes: map[string]func(*corev1.Service) []string{
+			"spec.type": func(s *corev1.Service) []string { return []string{string(s.Spec.Type)} },
+		},
 		Columns: []registry.Column[*corev1.Service]{
 			{Name: "Type", Value: func(s *corev1.Service) any { return string(s.Spec.Type) }},
 			{Name: "Cluster-IP", Value: func(s *corev1.Service) any { return cmp.Or(s.Spec.ClusterIP, none) }},

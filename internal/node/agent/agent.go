@@ -30,6 +30,7 @@ import (
 
 	"proa.dev/proa/internal/node/agent/admit"
 	"proa.dev/proa/internal/node/agent/evict"
+	"proa.dev/proa/internal/node/agent/images"
 	"proa.dev/proa/internal/node/agent/objects"
 	"proa.dev/proa/internal/node/agent/stats"
 	"proa.dev/proa/internal/node/agent/volume"
@@ -42,6 +43,7 @@ type agent struct {
 
 	events   record.EventRecorder
 	objects  *objects.Cache
+	access   images.Access
 	volumes  volume.Host
 	services cache.SharedIndexInformer
 	stats    *stats.Collector
@@ -52,6 +54,7 @@ type agent struct {
 	node        atomic.Pointer[corev1.Node] // the API server's copy or, until there is one, our own
 	pressure    atomic.Pointer[evict.Pressure]
 	nodeChanged signal
+	nodeSeen    signal // the watch has brought a new version
 	podsStarted signal
 	running     sync.WaitGroup // every goroutine that Run waits for
 
@@ -67,7 +70,7 @@ func Run(ctx context.Context, c Config) error {
 	defer cancel()
 	c.Options = c.Options.withDefaults()
 	c.LogDir = cmp.Or(c.LogDir, filepath.Join(c.Dir, "logs"))
-	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: newSignal(), podsStarted: newSignal()}
+	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: newSignal(), nodeSeen: newSignal(), podsStarted: newSignal()}
 	var err error
 	if a.settings, err = c.Options.parse(); err != nil {
 		return err
@@ -96,7 +99,8 @@ func Run(ctx context.Context, c Config) error {
 }
 
 func (a *agent) prepare(ctx context.Context) (err error) {
-	a.volumes = volume.Host{Client: a.Client, MemoryDir: filepath.Join(a.Dir, "memory"), Node: a.node.Load}
+	a.access = images.Access{Dir: filepath.Join(a.Dir, "pulls")}
+	a.volumes = volume.Host{Client: a.Client, MemoryDir: filepath.Join(a.Dir, "memory"), LocalDir: filepath.Join(a.Dir, "volumes"), Node: a.node.Load}
 	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o750), os.MkdirAll(a.LogDir, 0o750), a.volumes.Prepare()); err != nil {
 		return fmt.Errorf("prepare the node's folder: %w", err)
 	}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"proa.dev/proa/internal/node/agent/evict"
-	"proa.dev/proa/internal/node/agent/images"
 	"proa.dev/proa/internal/node/agent/lifecycle"
 	"proa.dev/proa/internal/node/agent/server"
 	"proa.dev/proa/internal/node/agent/stats"
@@ -110,7 +109,7 @@ func (a *agent) evict(ctx context.Context, pods []stats.Pod) error {
 func (a *agent) checkPressure(ctx context.Context) (evict.Thresholds, error) {
 	node, err := a.stats.Node(ctx)
 	if err == nil && slices.ContainsFunc(a.thresholds.Crossed(node), evict.Threshold.Disk) {
-		if err := images.Collect(ctx, a.runtime, a.images); err != nil {
+		if err := a.access.Collect(ctx, a.runtime, a.images); err != nil {
 			a.Log.Warn("cannot remove unused images", "error", err)
 		}
 		a.nodeChanged.send()

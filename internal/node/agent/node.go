@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"runtime"
 	"strings"
@@ -22,6 +23,8 @@ import (
 	"k8s.io/component-helpers/apimachinery/lease"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/clock"
+
+	"proa.dev/proa/internal/node/agent/volume"
 )
 
 const (
@@ -40,6 +43,7 @@ func (a *agent) newNode() *corev1.Node {
 	}
 	maps.Copy(labels, a.Labels)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: a.Name, Labels: labels}, Spec: corev1.NodeSpec{Taints: a.taints}}
+	node.Annotations = map[string]string{volume.LocalAnnotation: a.volumes.LocalDir}
 	node.Status = a.nodeStatus(node.Status, runtimeReport{trouble: "the node is starting"}, time.Now())
 	return node
 }
@@ -51,8 +55,7 @@ func (a *agent) register(ctx context.Context) error {
 	nodes, own := a.Client.CoreV1().Nodes(), a.newNode()
 	node, err := nodes.Create(ctx, own, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"labels": own.Labels}}) // strings always encode
-		node, err = nodes.Patch(ctx, a.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		node, err = a.markNode(ctx, own.Labels, own.Annotations)
 	}
 	if err != nil {
 		return err
@@ -64,9 +67,30 @@ func (a *agent) register(ctx context.Context) error {
 	return nil
 }
 
+// markNode adds labels and annotations to the Node.
+func (a *agent) markNode(ctx context.Context, labels, annotations map[string]string) (*corev1.Node, error) {
+	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Labels: labels, Annotations: annotations}}) // strings always encode
+	return a.Client.CoreV1().Nodes().Patch(ctx, a.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+}
+
+// reclaimVolumes deletes the folders of local volumes when the control plane asks.
+func (a *agent) reclaimVolumes(ctx context.Context) {
+	for a.nodeSeen.wait(ctx, time.Time{}) {
+		a.insist(ctx, "delete a volume's folder", func() error {
+			answers, err := a.volumes.Reclaim(a.node.Load())
+			if len(answers) == 0 {
+				return err
+			}
+			_, unsent := a.markNode(ctx, nil, answers)
+			return errors.Join(err, unsent)
+		})
+	}
+}
+
 // keepNode renews the node's lease and keeps its status true.
 func (a *agent) keepNode(ctx context.Context) {
 	a.running.Go(func() { a.watchNode(ctx) })
+	a.running.Go(func() { a.reclaimVolumes(ctx) })
 	a.running.Go(func() {
 		lease.NewController(clock.RealClock{}, a.Client, a.Name, leaseSeconds, nil, leaseRenewal, a.Name, corev1.NamespaceNodeLease,
 			func(l *coordinationv1.Lease) error {
@@ -97,6 +121,7 @@ func (a *agent) watchNode(ctx context.Context) {
 	changed := func(object any) {
 		a.node.Store(object.(*corev1.Node))
 		a.nodeChanged.send()
+		a.nodeSeen.send()
 	}
 	// Neither call fails before the informer has run.
 	_ = informer.SetTransform(dropManagedFields)

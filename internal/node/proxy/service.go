@@ -110,13 +110,21 @@ func externalRoutes(svc *corev1.Service, r route, nodePort uint16, endpoints []e
 	offer(port, parseAddrs(svc.Spec.ExternalIPs)...)
 	sources := sourceRangesOf(svc)
 	r.restricted, r.sources = len(sources) > 0, family.Only(network.ParseRanges(sources))
-	offer(port, balancerAddrs(svc)...)
+	offer(port, balancerAddrs(svc, port, r.protocol)...)
 	return routes
 }
 
-func balancerAddrs(svc *corev1.Service) []netip.Addr {
+// balancerAddrs leaves out an address that lists its ports, and not this one.
+func balancerAddrs(svc *corev1.Service, port uint16, protocol nft.Protocol) []netip.Addr {
+	isGranted := func(p corev1.PortStatus) bool {
+		listed, _ := nft.ParseProtocol(p.Protocol)
+		return p.Port == int32(port) && listed == protocol
+	}
 	var ips []string
 	for _, ingress := range svc.Status.LoadBalancer.Ingress {
+		if len(ingress.Ports) > 0 && !slices.ContainsFunc(ingress.Ports, isGranted) {
+			continue
+		}
 		// In Proxy mode the balancer has work of its own to do, such as ending TLS.
 		if svc.Spec.Type == corev1.ServiceTypeLoadBalancer && (ingress.IPMode == nil || *ingress.IPMode == corev1.LoadBalancerIPModeVIP) {
 			ips = append(ips, ingress.IP)

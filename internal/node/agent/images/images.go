@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -30,6 +31,7 @@ type Error struct {
 // Puller gets images for one pod.
 type Puller struct {
 	Images  criapi.ImageManagerService
+	Access  Access
 	Pod     *corev1.Pod
 	Sandbox *cri.PodSandboxConfig
 	Secret  func(ctx context.Context, name string) (*corev1.Secret, error)
@@ -37,18 +39,20 @@ type Puller struct {
 	Pulled  func() // called when the node has gained an image
 }
 
-// Ensure returns the image, after pulling it if the policy says so. Its errors are of type *Error.
+// Ensure returns the image, after pulling it if the policy says so or the pod has no login that has pulled it.
+// Its errors are of type *Error.
 func (p Puller) Ensure(ctx context.Context, image string, policy corev1.PullPolicy) (*cri.Image, error) {
 	ref, err := name.ParseReference(image)
 	if err != nil {
 		return nil, &Error{ReasonName, image, err}
 	}
 	spec := &cri.ImageSpec{Image: image, UserSpecifiedImage: image}
+	logins := sync.OnceValue(func() []*cri.AuthConfig { return loginsFor(ref.Context(), p.logins(ctx)) })
 	local, err := p.Images.ImageStatus(ctx, spec, false)
 	switch {
 	case err != nil:
 		return nil, &Error{ReasonInspect, image, fmt.Errorf("failed to inspect image %q: %w", image, err)}
-	case local.Image != nil && policy != corev1.PullAlways:
+	case local.Image != nil && policy != corev1.PullAlways && (p.Access.allows(local.Image, nil) || p.Access.allows(local.Image, logins())):
 		p.Event(corev1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine", image))
 		return local.Image, nil
 	case policy == corev1.PullNever:
@@ -56,7 +60,7 @@ func (p Puller) Ensure(ctx context.Context, image string, policy corev1.PullPoli
 	}
 	p.Event(corev1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", image))
 	began := time.Now()
-	pulled, err := p.pull(ctx, spec, ref.Context())
+	pulled, err := p.pull(ctx, spec, ref.Context(), logins())
 	if err != nil {
 		return nil, &Error{ReasonPull, image, fmt.Errorf("failed to pull image %q: %w", image, err)}
 	}
@@ -69,10 +73,11 @@ func (p Puller) Ensure(ctx context.Context, image string, policy corev1.PullPoli
 }
 
 // pull tries each login that fits the repository, or else none.
-func (p Puller) pull(ctx context.Context, spec *cri.ImageSpec, repository name.Repository) (*cri.Image, error) {
-	logins := loginsFor(repository, p.logins(ctx))
+func (p Puller) pull(ctx context.Context, spec *cri.ImageSpec, repository name.Repository, logins []*cri.AuthConfig) (*cri.Image, error) {
 	if len(logins) == 0 {
 		logins = []*cri.AuthConfig{nil}
+	} else if err := p.Access.guard(repository); err != nil {
+		return nil, fmt.Errorf("record the pull: %w", err)
 	}
 	var errs []error
 	for _, login := range logins {
@@ -85,7 +90,10 @@ func (p Puller) pull(ctx context.Context, spec *cri.ImageSpec, repository name.R
 		if err == nil && status.Image == nil {
 			err = errors.New("it was removed right after its pull")
 		}
-		return status.GetImage(), err
+		if err != nil {
+			return nil, err
+		}
+		return status.Image, p.Access.grant(status.Image.Id, login)
 	}
 	return nil, errors.Join(errs...)
 }
@@ -108,7 +116,7 @@ func (p Puller) logins(ctx context.Context) []login {
 }
 
 // Collect removes the images that no container uses, except those that the runtime has pinned.
-func Collect(ctx context.Context, runtime criapi.RuntimeService, images criapi.ImageManagerService) error {
+func (a Access) Collect(ctx context.Context, runtime criapi.RuntimeService, images criapi.ImageManagerService) error {
 	all, err := images.ListImages(ctx, nil)
 	if err != nil {
 		return err
@@ -130,7 +138,11 @@ func Collect(ctx context.Context, runtime criapi.RuntimeService, images criapi.I
 	}
 	for _, image := range all {
 		if !image.Pinned && !used[image.Id] {
-			err = errors.Join(err, images.RemoveImage(ctx, &cri.ImageSpec{Image: image.Id}))
+			failure := images.RemoveImage(ctx, &cri.ImageSpec{Image: image.Id})
+			if failure == nil {
+				failure = a.forget(image.Id)
+			}
+			err = errors.Join(err, failure)
 		}
 	}
 	return err

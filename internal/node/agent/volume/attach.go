@@ -56,8 +56,12 @@ func emptyDir(dir string, spec *corev1.EmptyDirVolumeSource, pod translate.Pod) 
 		}
 		return mountMemory(dir, fmt.Sprintf("mode=%o,gid=%d,size=%d", mode, group, size), 0)
 	}
+	return makeOnce(dir, mode, group)
+}
+
+func makeOnce(dir string, mode uint32, group int64) error {
 	if _, err := os.Lstat(dir); err == nil {
-		return nil // the pod has had it, and may have changed its mode
+		return nil // a pod has had it, and may have changed its mode
 	}
 	// It gets its name last, so that a crash can't leave it there with the wrong mode.
 	draft := dir + ".new"
@@ -136,6 +140,9 @@ func (s *Set) attachClaim(ctx context.Context, pod *corev1.Pod, spec corev1.Volu
 		return source{from.HostPath.Path, readOnly}, hostPath(from.HostPath)
 	}
 	local := source{pv.Spec.Local.Path, readOnly}
+	if err := s.host.provision(pv); err != nil {
+		return source{}, err
+	}
 	if info, err := os.Stat(local.path); err != nil || !info.IsDir() {
 		return source{}, fmt.Errorf("local.path %s of PersistentVolume %s is not a directory on this node", local.path, pv.Name)
 	}

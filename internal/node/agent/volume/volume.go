@@ -27,6 +27,7 @@ type Host struct {
 	// MemoryDir holds the files that come from the API, so that no Secret or token reaches a disk. It is one tmpfs
 	// for the whole node, because every mount makes each later container slower to start.
 	MemoryDir string
+	LocalDir  string // holds the folders of provisioned volumes
 	Node      func() *corev1.Node
 }
 

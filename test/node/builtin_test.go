@@ -1,0 +1,90 @@
+//go:build linux
+
+package node
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"proa.dev/proa/internal/server/servertest"
+)
+
+const (
+	claims  = "/api/v1/namespaces/default/persistentvolumeclaims"
+	volumes = "/api/v1/persistentvolumes"
+	classes = "/apis/storage.k8s.io/v1/storageclasses"
+)
+
+func TestLoadBalancer(t *testing.T) {
+	c := startCluster(t)
+	const services = "/api/v1/namespaces/default/services"
+	create := func(name, port string) {
+		c.apply(t, services, fmt.Sprintf("{metadata: {name: %s}, spec: {type: LoadBalancer, ports: [{port: %s}]}}", name, port))
+	}
+	create("web", "80")
+	c.awaitPath(t, services+"/web", `"ip":"`+nodeIP)
+	for name, test := range map[string][2]string{
+		"api": {must(url.Parse(c.URL()))(t).Port(), "the API server's"}, "agent": {"10250", "a node's own"}, "ssh": {"22", "reserved-ports"}, "rival": {"80", "taken by another"},
+	} {
+		create(name, test[0])
+		c.awaitEvent(t, name, "SyncLoadBalancerFailed")
+		c.awaitPath(t, "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name="+name, test[1])
+		c.awaitPath(t, services+"/"+name, `"loadBalancer":{}`)
+	}
+	c.remove(t, services+"/web")
+	c.awaitPath(t, services+"/rival", `"ip":"`+nodeIP)
+}
+
+func TestLocalVolumes(t *testing.T) {
+	c := startCluster(t)
+	c.awaitPath(t, classes+"/local", "is-default-class")
+	// use returns the volume that a new claim gets, after a pod has written to it.
+	use := func(name string) (volume, dir string) {
+		c.apply(t, claims, `{metadata: {name: `+name+`}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+		pod := manifest(t, name, `
+restartPolicy: Never
+securityContext: {runAsUser: 1000}
+volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]
+containers: [{name: main, args: ["echo saved > /data/file; mkdir /data/mounted"], volumeMounts: [{name: data, mountPath: /data}]}]`)
+		pod.Spec.NodeName = ""
+		must(c.pods.Create(t.Context(), pod, metav1.CreateOptions{}))(t)
+		c.await(t, name, "phase: Succeeded")
+		check(t, c.pods.Delete(t.Context(), name, metav1.DeleteOptions{}))
+		volume = must(c.Client.CoreV1().PersistentVolumeClaims("default").Get(t.Context(), name, metav1.GetOptions{}))(t).Spec.VolumeName
+		return volume, filepath.Join(c.node.Dir, "volumes", volume)
+	}
+	kept, keptDir := use("kept")
+	must(c.Client.CoreV1().PersistentVolumes().Patch(t.Context(), kept, types.MergePatchType, []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`), metav1.PatchOptions{}))(t)
+	c.remove(t, claims+"/kept")
+	c.awaitPath(t, volumes+"/"+kept, `"phase":"Released"`)
+	c.remove(t, volumes+"/"+kept)
+	c.awaitPath(t, volumes+"/"+kept, `"code":404`)
+
+	for _, name := range []string{"claim-first", "volume-first"} {
+		volume, dir := use(name)
+		check(t, unix.Mount(keptDir, dir+"/mounted", "", unix.MS_BIND, ""))
+		if name == "volume-first" {
+			c.remove(t, volumes+"/"+volume)
+		}
+		c.remove(t, claims+"/"+name)
+		c.awaitPath(t, volumes+"/"+volume, `"code":404`)
+		if _, err := os.Stat(dir); err == nil {
+			t.Errorf("%s: the folder outlived its volume", name)
+		}
+	}
+	check(t, lacks(string(must(os.ReadFile(keptDir+"/file"))(t)), "saved"))
+	servertest.Eventually(t, func() error {
+		node := must(c.Client.CoreV1().Nodes().Get(t.Context(), nodeName, metav1.GetOptions{}))(t)
+		if lacks(fmt.Sprint(node.Annotations), "reclaim") == nil {
+			return fmt.Errorf("requests are left: %v", node.Annotations)
+		}
+		return nil
+	})
+}
