@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"proa.dev/proa/internal/pki"
@@ -38,7 +38,13 @@ func (o options) startProa(p *plane) {
 	began := time.Now()
 	p.spawn(o.proa, append([]string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}, room...)...)
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
-	await(func() error { _, err := os.Stat(kubeconfig); return err })
+	await(func() error {
+		if must(must(procfs.NewProc(p.pids()[0])).Stat()).State == "Z" {
+			panic("proa has ended; see " + logOf(o.proa))
+		}
+		_, err := os.Stat(kubeconfig)
+		return err
+	})
 	p.client = connect(kubeconfig)
 	p.awaitReady(began)
 }
@@ -100,12 +106,16 @@ func writeStockKeys(file func(string) string, url string) {
 }
 
 func (p *plane) spawn(program string, args ...string) {
-	log := must(os.Create(filepath.Join(os.TempDir(), fmt.Sprint("bench-", filepath.Base(program), ".log"))))
+	log := must(os.Create(logOf(program)))
 	defer log.Close()
 	cmd := exec.Command(program, args...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(0, cmd.Start())
 	p.processes = append(p.processes, cmd)
+}
+
+func logOf(program string) string {
+	return filepath.Join(os.TempDir(), "bench-"+filepath.Base(program)+".log")
 }
 
 func (p *plane) pids() (pids []int) {
