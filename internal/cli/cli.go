@@ -44,7 +44,9 @@ func Main() int {
 
 func rootCommand() *cobra.Command {
 	root := group("proa", "Kubernetes in one binary",
-		upCommand(), serverCommand(), kubectlCommand(), clusterCommand(), imageCommand(), kubeconfigCommand(), versionCommand())
+		writesConfig(upCommand()), writesConfig(serverCommand()), writesConfig(proxyCommand()),
+		statusCommand(), doctorCommand(), resetCommand(), backupCommand(), restoreCommand(),
+		kubectlCommand(), clusterCommand(), imageCommand(), kubeconfigCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	config := root.PersistentFlags().String("config", "", "YAML `file` whose keys are this command's flags; the command line wins")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

@@ -13,6 +13,9 @@ func runInternalProcess() {}
 func upCommand() *cobra.Command      { return linuxOnly("up") }
 func clusterCommand() *cobra.Command { return linuxOnly("cluster") }
 func imageCommand() *cobra.Command   { return linuxOnly("image") }
+func proxyCommand() *cobra.Command   { return linuxOnly("proxy") }
+func doctorCommand() *cobra.Command  { return linuxOnly("doctor") }
+func resetCommand() *cobra.Command   { return linuxOnly("reset") }
 
 func linuxOnly(name string) *cobra.Command {
 	return &cobra.Command{

@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/server"
@@ -70,16 +67,13 @@ func kubeconfigCommand() *cobra.Command {
 			"but allow only what RBAC grants to the user or the groups.",
 		Example: "  proa kubeconfig jo --group dev --output jo.kubeconfig",
 	}
-	dataDir := cmd.Flags().String("data-dir", server.Defaults().DataDir, "the cluster's data `folder`")
+	dataDir := addDataDirFlag(cmd)
 	groups := cmd.Flags().StringArray("group", nil, "a `group` that the user is in; repeat it for more")
 	url := cmd.Flags().String("server", "", "the `URL` at which the user reaches the API server (default: the administrator's)")
 	output := cmd.Flags().StringP("output", "o", "", "write to this `file`, at mode 0600, instead of printing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := adminKubeconfig(*dataDir)
-		admin, err := clientcmd.BuildConfigFromFlags(*url, path)
-		if errors.Is(err, fs.ErrNotExist) {
-			return noCluster(path, "name its folder with --data-dir")
-		} else if err != nil {
+		admin, err := adminConfig(*dataDir, *url)
+		if err != nil {
 			return err
 		}
 		if !strings.HasPrefix(admin.Host, "https://") {

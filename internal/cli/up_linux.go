@@ -56,8 +56,8 @@ func shareDisabled(services []string) (control, machine []string) {
 
 func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	config.AddFlags(flags)
-	flags.StringVar(&config.Name, "hostname-override", "", "the node's `name` (default: the machine's)")
-	flags.StringVar(&config.RunDir, "run-dir", "/run/proa", "`folder` for the node's sockets and mounts")
+	addNameFlag(flags, config)
+	flags.StringVar(&config.RunDir, "run-dir", defaultRunDir, "`folder` for the node's sockets and mounts")
 	if shared := flags.Lookup("disable"); shared != nil { // the control plane's; see shareDisabled
 		shared.Usage += ", " + strings.Join(network.Services(), ", ")
 	} else {
@@ -65,6 +65,13 @@ func addNodeFlags(flags *pflag.FlagSet, config *node.Config) {
 	}
 	flags.BoolVar(&config.Runtime.PreferImported, "prefer-imported-images", false,
 		"let imported images stand in for their registries, so that pull policy Always works offline")
+	config.Runtime.Mirrors = map[string][]string{}
+	flags.Var(mirrorsFlag(config.Runtime.Mirrors), "registry-mirror", "`REGISTRY=URL` of a mirror to try before a registry, or before all with *; repeat it for more")
+	flags.StringArrayVar(&config.Runtime.RegistryCAs, "registry-ca", nil, "PEM `file` of a CA to trust for registries and mirrors; repeat it for more")
+}
+
+func addNameFlag(flags *pflag.FlagSet, config *node.Config) {
+	flags.StringVar(&config.Name, "hostname-override", "", "the node's `name` (default: the machine's)")
 }
 
 // sandboxNodeCommand is what each node of a sandbox runs. It shares a disk with the control plane, so needs no token.

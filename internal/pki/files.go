@@ -32,14 +32,14 @@ func writeFolder(dir string, files map[string][]byte) error {
 			return fill(file, data)
 		})
 	}
-	if err := errors.Join(writes.Wait(), syncFolder(draft)); err != nil {
+	if err := errors.Join(writes.Wait(), SyncFolder(draft)); err != nil {
 		return err
 	}
 	// The system call replaces an empty folder, which os.Rename refuses to.
 	if err := syscall.Rename(draft, dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return &os.LinkError{Op: "rename", Old: draft, New: dir, Err: err}
 	}
-	return syncFolder(parent)
+	return SyncFolder(parent)
 }
 
 // writeFile replaces path with data, for its owner alone. A reader sees the old content or the new.
@@ -60,7 +60,8 @@ func fill(file *os.File, data []byte) error {
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
-func syncFolder(dir string) error {
+// SyncFolder makes the names in dir durable.
+func SyncFolder(dir string) error {
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -11,8 +11,11 @@ import (
 
 func (s *Server) openBackend() (store.Backend, error) {
 	backend, err := pebble.Open(s.config.DataDir, s.config.Log)
-	if err != nil || s.config.EncryptionFile == "" {
-		return backend, err
+	if err != nil {
+		return nil, err
+	}
+	if s.dump = backend.Dump; s.config.EncryptionFile == "" {
+		return backend, nil
 	}
 	if s.encryption, err = encryption.Wrap(backend, s.config.EncryptionFile); err != nil {
 		return nil, errors.Join(err, backend.Close())

@@ -16,6 +16,7 @@ import (
 	apiversion "k8s.io/apimachinery/pkg/version"
 	"k8s.io/component-base/metrics/legacyregistry"
 
+	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/version"
 )
 
@@ -46,6 +47,7 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 		paths["/debug/pprof/profile"] = http.HandlerFunc(pprof.Profile)
 		paths["/debug/pprof/trace"] = http.HandlerFunc(pprof.Trace)
 	}
+	paths[backup.Path] = backup.Handler(s.config.DataDir, s.pki.CA, s.dump, s.config.Log)
 	maps.Copy(paths, s.auth.Paths())
 	return paths
 }

@@ -23,6 +23,7 @@ import (
 	"proa.dev/proa/internal/admission"
 	"proa.dev/proa/internal/apiserver"
 	"proa.dev/proa/internal/auth"
+	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers"
 	"proa.dev/proa/internal/controllers/autoscaler"
@@ -49,6 +50,7 @@ type Server struct {
 	pki        *pki.Bundle
 	store      *store.Store
 	encryption *encryption.Backend // nil if nothing is encrypted
+	dump       backup.Dump         // reads below the encryption
 	builtIn    []*registry.Resource
 	registry   *registry.Registry
 	auth       *auth.Auth

@@ -38,7 +38,7 @@ func Up(ctx context.Context, control server.Config, machine node.Config, ready f
 	}
 	if strings.HasPrefix(control.Listen, ":") { // on every address, so on the node's
 		control.AdvertiseAddress = cmp.Or(control.AdvertiseAddress, machine.IP)
-	machine.ClusterDNS, machine.PodRanges = control.ClusterDNS(), control.PodRanges
+		machine.ClusterDNS, machine.PodRanges = control.ClusterDNS(), control.PodRanges
 	}
 
 	// Once it has started, the server outlasts the node, whose last words it has to hear.
@@ -79,15 +79,30 @@ func Node(ctx context.Context, machine node.Config, dataDir string, keys *pki.Bu
 	return run(ctx, machine)
 }
 
+// Proxy runs the Service proxy alone until ctx ends.
+func Proxy(ctx context.Context, machine node.Config) error {
+	if err := findName(&machine); err != nil {
+		return err
+	}
+	return unlessStopped(ctx, node.RunProxy(ctx, machine))
+}
+
 func run(ctx context.Context, machine node.Config) error {
-	if err := node.Run(ctx, machine); !errors.Is(err, ctx.Err()) {
+	return unlessStopped(ctx, withFolders(machine.Dir, machine.RunDir, func() error { return node.Run(ctx, machine) }))
+}
+
+func unlessStopped(ctx context.Context, err error) error {
+	if !errors.Is(err, ctx.Err()) {
 		return err
 	}
 	return nil // it was told to stop
 }
 
+// NodeDir is where the node of a data folder keeps its state.
+func NodeDir(dataDir string) string { return filepath.Join(dataDir, "node") }
+
 // RuntimeDir is where the node of a data folder keeps its images and containers.
-func RuntimeDir(dataDir string) string { return filepath.Join(dataDir, "node", "runtime") }
+func RuntimeDir(dataDir string) string { return filepath.Join(NodeDir(dataDir), "runtime") }
 
 // complete checks that this machine can be a node, before anything is written, and finds its name and address.
 func complete(machine *node.Config, dataDir string) (err error) {
@@ -98,16 +113,11 @@ func complete(machine *node.Config, dataDir string) (err error) {
 		if err := runtime.Check(); err != nil {
 			return err
 		}
-	} else if machine.Runtime.PreferImported {
-		return errors.New("--prefer-imported-images is for the built-in runtime; leave out that or --cri-socket")
+	} else if r := machine.Runtime; r.PreferImported || len(r.Mirrors)+len(r.RegistryCAs) > 0 {
+		return errors.New("--prefer-imported-images, --registry-mirror and --registry-ca are for the built-in runtime; leave out those or --cri-socket")
 	}
-	if machine.Name == "" {
-		if machine.Name, err = os.Hostname(); err != nil {
-			return err
-		}
-	}
-	if machine.Name = strings.ToLower(machine.Name); len(validation.IsDNS1123Subdomain(machine.Name)) > 0 {
-		return fmt.Errorf("%q can't name a node; give a name of letters, digits, dots and dashes with --hostname-override", machine.Name)
+	if err := findName(machine); err != nil {
+		return err
 	}
 	if dataDir, err = filepath.Abs(dataDir); err != nil {
 		return err
@@ -116,11 +126,23 @@ func complete(machine *node.Config, dataDir string) (err error) {
 		return err
 	}
 	machine.Runtime.Dir = RuntimeDir(dataDir)
-	machine.Dir, machine.Version = filepath.Dir(machine.Runtime.Dir), version.Git
+	machine.Dir, machine.Version = NodeDir(dataDir), version.Git
 	if !machine.IP.IsValid() {
 		machine.IP, err = node.FindIP()
 	}
 	return err
+}
+
+func findName(machine *node.Config) (err error) {
+	if machine.Name == "" {
+		if machine.Name, err = os.Hostname(); err != nil {
+			return err
+		}
+	}
+	if machine.Name = strings.ToLower(machine.Name); len(validation.IsDNS1123Subdomain(machine.Name)) > 0 {
+		return fmt.Errorf("%q can't name a node; give a name of letters, digits, dots and dashes with --hostname-override", machine.Name)
+	}
+	return nil
 }
 
 // authorize makes machine a member of the cluster. Its credentials live in memory, and are new at every start.

@@ -13,8 +13,8 @@ const internal = "proa.dev/proa/internal/"
 
 // layers lists the folders of internal from the top down. Imports point down, or stay within a folder.
 var layers = []string{
-	"cli", "standalone", "testenv", "sandbox", "server", "node",
-	"scheduler", "controllers", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "informers", "control",
+	"cli", "machine", "status", "standalone", "testenv", "sandbox", "server", "node",
+	"scheduler", "controllers", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "backup", "informers", "control",
 	"kinds", "registry", "openapi", "ownership", "patch", "store", "pki", "textfile", "version",
 }
 

@@ -29,7 +29,7 @@ func Apply(path string, flags *pflag.FlagSet) error {
 	for i := 0; i < len(settings); i += 2 {
 		key, value := settings[i], settings[i+1]
 		switch flag := flags.Lookup(key.Value); {
-		case key.Value == "config" || key.Value == "help":
+		case commandLineOnly(key.Value):
 			err = fmt.Errorf("%q works only on the command line", key.Value)
 		case flag == nil:
 			err = fmt.Errorf("unknown key %q%s", key.Value, Suggest(key.Value, flags, ""))
@@ -76,7 +76,7 @@ func set(flag *pflag.Flag, value *yaml.Node) error {
 		return err
 	}
 	list, takesList := flag.Value.(pflag.SliceValue)
-	takesMap := strings.HasPrefix(flag.Value.Type(), "stringTo") || strings.HasPrefix(flag.Value.Type(), "map")
+	takesMap := isMap(flag)
 	switch {
 	case value.Tag == "!!null":
 		return errors.New("it has no value; give one, or remove the key")

@@ -87,3 +87,12 @@ func readConfig(runDir string) (c Config, err error) {
 	}
 	return c, err
 }
+
+// ServedDir returns the Dir of the runtime that last used c's RunDir, or nothing.
+func (c Config) ServedDir() string {
+	published, _ := readConfig(c.RunDir)
+	return published.Dir
+}
+
+// RunDirEntries names all that a runtime makes in its RunDir.
+func RunDirEntries() []string { return []string{"cri.sock", configFile, "apparmor-profile", "oci", "pods", "containers"} }

@@ -15,6 +15,9 @@ import (
 // the database, so that a newer folder is refused before anything in it is touched.
 const Format = 1
 
+// ErrInUse says that a folder is locked. Its text is followed by the folder's name.
+var ErrInUse = errors.New("another proa server is using")
+
 // claimFolder locks dir for this process, and reports whether it holds no store yet.
 func claimFolder(files vfs.FS, dir string) (lock io.Closer, isNew bool, err error) {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
@@ -24,7 +27,7 @@ func claimFolder(files vfs.FS, dir string) (lock io.Closer, isNew bool, err erro
 	if _, unopened := errors.AsType[*fs.PathError](err); unopened {
 		return nil, false, fmt.Errorf("lock the data folder: %w; pick one that you can write to with --data-dir", err)
 	} else if err != nil {
-		return nil, false, fmt.Errorf("another proa server is using %s; stop it, or pick another folder with --data-dir", dir)
+		return nil, false, fmt.Errorf("%w %s; stop it, or pick another folder with --data-dir", ErrInUse, dir)
 	}
 	err = checkFormat(files, dir)
 	if isNew = errors.Is(err, fs.ErrNotExist); isNew {

@@ -75,42 +75,45 @@ func OpenOn(fs vfs.FS, dir string, log *slog.Logger) (*Backend, error) {
 
 // Start implements store.Backend.
 func (b *Backend) Start(load func(store.Record) error, follow func([]*store.Txn)) (int64, error) {
-	if err := b.scan(load); err != nil {
+	revision, err := scan(b.db, func(r store.Record) error {
+		b.revisions[r.Key] = r.Revision
+		return load(r)
+	})
+	if err != nil {
 		return 0, fmt.Errorf("read the store in %s: %w", b.dir, err)
 	}
-	revision := b.revision
+	b.revision = revision
 	b.committer.Go(func() { b.commitGroups(follow) })
 	return revision, nil
 }
 
-func (b *Backend) scan(load func(store.Record) error) (err error) {
-	records, err := b.db.NewIter(nil)
+// scan passes load every record, and returns the last revision given out. An iterator sees one instant.
+func scan(db *pebble.DB, load func(store.Record) error) (last int64, err error) {
+	records, err := db.NewIter(nil)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer func() { err = errors.Join(err, records.Close()) }()
-	b.revision = firstRevision
+	last = firstRevision
 	for records.First(); records.Valid(); records.Next() {
 		key := string(records.Key())
 		value, err := records.ValueAndErr()
 		if err != nil {
-			return err
+			return 0, err
 		}
 		if len(value) < 8 {
-			return fmt.Errorf("the value of %q is cut short", key)
+			return 0, fmt.Errorf("the value of %q is cut short", key)
 		}
 		revision := int64(binary.BigEndian.Uint64(value))
 		if key == revisionKey {
-			b.revision = revision
+			last = revision
 			continue
 		}
-		key = key[len(objectPrefix):]
-		b.revisions[key] = revision
-		if err := load(store.Record{Key: key, Value: value[8:], Revision: revision}); err != nil {
-			return err
+		if err := load(store.Record{Key: key[len(objectPrefix):], Value: value[8:], Revision: revision}); err != nil {
+			return 0, err
 		}
 	}
-	return nil
+	return last, nil
 }
 
 // Sync implements store.Backend. This process is the only writer, so it is always up to date.
