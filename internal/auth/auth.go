@@ -151,7 +151,7 @@ func (a *Auth) Paths() map[string]http.Handler { return a.issuer.Paths() }
 
 // Objects returns what start-up must write. One with a resourceVersion is an update.
 func (a *Auth) Objects(view *store.Snapshot, firstStart bool) []store.Object {
-	wanted := append(rbac.Defaults(), rbac.BindUser("proa:node-client", "system:kubelet-api-admin", NodeClientUser))
+	wanted := append(slices.Concat(rbac.Defaults(), rbac.ForJoining()), rbac.BindUser("proa:node-client", "system:kubelet-api-admin", NodeClientUser))
 	if firstStart { // and never again, so that deleting it revokes admin.kubeconfig for good
 		wanted = append(wanted, rbac.BindGroup(AdminGroup, "cluster-admin", AdminGroup))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/cli/configfile"
+	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/status"
 )
@@ -96,4 +97,26 @@ func restoreCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func tokenCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create", Short: "Make a token, and print the command that joins a machine with it", Args: usage(cobra.NoArgs)}
+	dataDir := addDataDirFlag(cmd)
+	ttl := cmd.Flags().Duration("ttl", 24*time.Hour, "how long machines can join with it")
+	url := cmd.Flags().String("server", "", "the `URL` at which they reach the API server (default: its advertised address)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		admin, err := adminConfig(*dataDir, "")
+		if err == nil && *url == "" {
+			*url, err = join.AdvertisedURL(cmd.Context(), admin)
+		}
+		if err != nil {
+			return err
+		}
+		token, err := join.CreateToken(cmd.Context(), admin, *ttl)
+		if err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "proa node --server %s --token %s\n", shellWord(*url), token)
+		}
+		return err
+	}
+	return group("token", "Manage the tokens with which machines join", cmd)
 }

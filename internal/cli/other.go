@@ -13,6 +13,7 @@ func runInternalProcess() {}
 func upCommand() *cobra.Command      { return linuxOnly("up") }
 func clusterCommand() *cobra.Command { return linuxOnly("cluster") }
 func imageCommand() *cobra.Command   { return linuxOnly("image") }
+func nodeCommand() *cobra.Command    { return linuxOnly("node") }
 func proxyCommand() *cobra.Command   { return linuxOnly("proxy") }
 func doctorCommand() *cobra.Command  { return linuxOnly("doctor") }
 func resetCommand() *cobra.Command   { return linuxOnly("reset") }

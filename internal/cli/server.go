@@ -52,7 +52,7 @@ func printNextSteps(w io.Writer, headline, dataDir string, commands ...string) {
 
 // shellWord quotes text if a shell would otherwise read something into it.
 func shellWord(text string) string {
-	if regexp.MustCompile(`^[\w./+-]+$`).MatchString(text) {
+	if regexp.MustCompile(`^[\w./:+-]+$`).MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

@@ -42,6 +42,24 @@ func upCommand() *cobra.Command {
 	return cmd
 }
 
+func nodeCommand() *cobra.Command {
+	var config node.Config
+	cmd := &cobra.Command{
+		Use: "node", Short: "Join this machine to a cluster, and run its pods", Args: usage(cobra.NoArgs),
+		Long: "Join this machine to a cluster, and run its pods. `proa token create` prints the whole command.",
+	}
+	addNodeFlags(cmd.Flags(), &config)
+	dataDir := cmd.Flags().String("data-dir", server.Defaults().DataDir, "`folder` for the node's keys, images and volumes")
+	url := cmd.Flags().String("server", "", "the API server's `URL`")
+	token := cmd.Flags().String("token", "", "a join `token`; needed only the first time")
+	logger := addLogFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config.Log = logger()
+		return standalone.Join(cmd.Context(), config, *dataDir, *url, *token)
+	}
+	return cmd
+}
+
 // shareDisabled divides what one --disable flag names between the control plane and the node.
 func shareDisabled(services []string) (control, machine []string) {
 	for _, name := range services {

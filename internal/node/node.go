@@ -38,10 +38,10 @@ type Config struct {
 	// Version is what the node reports as its kubelet version, such as v1.37.2+proa.1.0.0.
 	Version string
 
-	Agent       *rest.Config // system:node:<Name>
-	Network     *rest.Config // the identity of the proxy, DNS and routes
-	ServingCert tls.Certificate
-	ClientCA    *x509.CertPool // signs the certificates that clients of Port present
+	Agent       *rest.Config                                         // system:node:<Name>
+	Network     *rest.Config                                         // the identity of the proxy, DNS and routes
+	ServingCert func(*tls.ClientHelloInfo) (*tls.Certificate, error) // asked at each handshake, so it can be renewed
+	ClientCA    *x509.CertPool                                       // signs the certificates that clients of Port present
 
 	ClusterDNS    netip.Addr
 	ClusterDomain string

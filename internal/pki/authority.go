@@ -39,6 +39,12 @@ type Pair struct {
 // TLS returns the pair as crypto/tls takes it.
 func (p Pair) TLS() (tls.Certificate, error) { return tls.X509KeyPair(p.CertPEM, p.KeyPEM) }
 
+// GetCertificate returns the pair as the field of that name in tls.Config takes it.
+func (p Pair) GetCertificate() func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	certificate, err := p.TLS()
+	return func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &certificate, err }
+}
+
 // PEM returns the authority's certificate, which is what its clients trust.
 func (a *Authority) PEM() []byte { return encodeCert(a.Cert.Raw) }
 

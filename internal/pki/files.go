@@ -42,8 +42,8 @@ func writeFolder(dir string, files map[string][]byte) error {
 	return SyncFolder(parent)
 }
 
-// writeFile replaces path with data, for its owner alone. A reader sees the old content or the new.
-func writeFile(path string, data []byte) error {
+// WriteFile replaces path with data, for its owner alone. A reader sees the old content or the new.
+func WriteFile(path string, data []byte) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-")
 	if err != nil {
 		return err

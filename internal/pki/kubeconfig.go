@@ -39,7 +39,7 @@ func (b *Bundle) Kubeconfig(serverURL, user string, groups ...string) ([]byte, e
 func (b *Bundle) WriteKubeconfig(path, serverURL, user string, groups ...string) error {
 	data, err := b.Kubeconfig(serverURL, user, groups...)
 	if err == nil {
-		err = writeFile(path, data)
+		err = WriteFile(path, data)
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)

@@ -60,10 +60,10 @@ func (s *Server) advertised() netip.AddrPort {
 // URL returns where clients on this machine reach the API.
 func (s *Server) URL() string { return "https://" + s.local().String() }
 
-// certificate is issued at each start, so it always has the machine's present addresses.
-func (s *Server) certificate() (tls.Certificate, error) {
-	names := []string{"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
-	addrs := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback(), s.local().Addr(), s.config.AdvertiseAddress, nth(s.config.ServiceRanges[0], apiOffset)}
+// names returns all that clients may call the server.
+func (s *Server) names() (names []string, addrs []netip.Addr) {
+	names = []string{"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+	addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback(), s.local().Addr(), s.config.AdvertiseAddress, nth(s.config.ServiceRanges[0], apiOffset)}
 	for _, name := range s.config.ExtraNames {
 		if addr, err := netip.ParseAddr(name); err == nil {
 			addrs = append(addrs, addr)
@@ -71,10 +71,17 @@ func (s *Server) certificate() (tls.Certificate, error) {
 			names = append(names, name)
 		}
 	}
+	return names, addrs
+}
+
+// certificate is issued at each start, so it always has the machine's present addresses.
+func (s *Server) certificate() (tls.Certificate, error) {
+	names, addrs := s.names()
 	pair, err := s.pki.CA.IssueServing("kube-apiserver", names, addrs)
 	if err != nil {
 		return tls.Certificate{}, fmt.Errorf("issue the API server's certificate: %w; check --tls-san", err)
 	}
+	pair.CertPEM = append(pair.CertPEM, s.pki.CA.PEM()...) // a joining node finds the CA here, by its token's pin
 	return pair.TLS()
 }
 

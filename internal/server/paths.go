@@ -17,6 +17,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"proa.dev/proa/internal/backup"
+	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/version"
 )
 
@@ -47,6 +48,7 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 		paths["/debug/pprof/profile"] = http.HandlerFunc(pprof.Profile)
 		paths["/debug/pprof/trace"] = http.HandlerFunc(pprof.Trace)
 	}
+	paths[join.SettingsPath] = http.HandlerFunc(s.serveNodeSettings)
 	paths[backup.Path] = backup.Handler(s.config.DataDir, s.pki.CA, s.dump, s.config.Log)
 	maps.Copy(paths, s.auth.Paths())
 	return paths

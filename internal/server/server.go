@@ -169,7 +169,7 @@ func (s *Server) addControllers(context.Context) error {
 	if err != nil {
 		return err
 	}
-	enabled = append(enabled, s.extensionControllers()...)
+	enabled = slices.Concat(enabled, s.extensionControllers(), s.joinControllers())
 	enabled = append(enabled, eventexpiry.New(s.config.EventTTL)) // stock's API server does this, so --controllers has no say
 	events := control.NewRecorder(s.config.Log)
 	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials), flowschema.New())...)

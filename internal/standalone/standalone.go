@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package standalone runs a node on the machine that holds the cluster's keys, so that it issues its own credentials
-// and needs no token to join.
+// Package standalone runs a node on this machine. Beside the cluster's keys, it issues its own credentials; elsewhere,
+// it joins with a token.
 package standalone
 
 import (
@@ -160,8 +160,8 @@ func authorize(machine *node.Config, control server.Config, keys *pki.Bundle, ur
 	}
 	machine.ClusterDNS, machine.PodRanges = control.ClusterDNS(), control.PodRanges
 	machine.ClientCA = keys.CA.Pool()
-	machine.ServingCert, err = serving.TLS()
-	return err
+	machine.ServingCert = serving.GetCertificate()
+	return nil
 }
 
 func awaitReady(ctx context.Context, config *rest.Config, name string) error {

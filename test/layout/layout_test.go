@@ -15,7 +15,7 @@ const internal = "proa.dev/proa/internal/"
 var layers = []string{
 	"cli", "machine", "status", "standalone", "testenv", "sandbox", "server", "node",
 	"scheduler", "controllers", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "backup", "informers", "control",
-	"kinds", "registry", "openapi", "ownership", "patch", "store", "pki", "textfile", "version",
+	"kinds", "registry", "openapi", "ownership", "patch", "store", "join", "pki", "textfile", "version",
 }
 
 func goList(t *testing.T, args ...string) []string {

@@ -61,7 +61,7 @@ func startCluster(t *testing.T) *cluster {
 	ip, user := netip.MustParseAddr(nodeIP), "system:node:"+nodeName
 	c.node = node.Config{
 		Name: nodeName, Dir: t.TempDir(), IP: ip, Agent: c.As(t, user, "system:nodes"), Disable: network.Services(),
-		ServingCert: must(must(c.PKI().CA.IssueServing(user, []string{nodeName}, []netip.Addr{ip}))(t).TLS())(t), ClientCA: c.PKI().CA.Pool(),
+		ServingCert: must(c.PKI().CA.IssueServing(user, []string{nodeName}, []netip.Addr{ip}))(t).GetCertificate(), ClientCA: c.PKI().CA.Pool(),
 		ClusterDNS: netip.MustParseAddr("10.96.0.10"),
 		Runtime:    runtime.Config{Dir: t.TempDir(), RunDir: must(os.MkdirTemp("/run", ""))(t)},
 		Options:    agent.Options{StaticPodDir: t.TempDir(), LogMaxSize: "16Ki", EvictionHard: []string{}},

@@ -36,7 +36,7 @@ type Config struct {
 	CRIEndpoint string               // unix:///path or tcp://host:port
 	// ReviveRuntime, if set, starts the runtime again after it has gone away.
 	ReviveRuntime func(context.Context) error
-	ServingCert   tls.Certificate
+	ServingCert   func(*tls.ClientHelloInfo) (*tls.Certificate, error) // asked at each handshake, so it can be renewed
 	ClientCA      *x509.CertPool
 
 	ClusterDNS    netip.Addr

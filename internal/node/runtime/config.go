@@ -95,4 +95,6 @@ func (c Config) ServedDir() string {
 }
 
 // RunDirEntries names all that a runtime makes in its RunDir.
-func RunDirEntries() []string { return []string{"cri.sock", configFile, "apparmor-profile", "oci", "pods", "containers"} }
+func RunDirEntries() []string {
+	return []string{"cri.sock", configFile, "apparmor-profile", "oci", "pods", "containers"}
+}

@@ -29,7 +29,7 @@ type Pod struct {
 // Server serves one node.
 type Server struct {
 	NodeName    string
-	Certificate tls.Certificate
+	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	ClientCA    *x509.CertPool
 	Client      kubernetes.Interface // reviews tokens and access
 	Runtime     criapi.RuntimeService
@@ -50,7 +50,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		TLSConfig: &tls.Config{
-			MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{s.Certificate},
+			MinVersion: tls.VersionTLS12, GetCertificate: s.Certificate,
 			ClientAuth: tls.RequestClientCert, ClientCAs: s.ClientCA,
 		},
 	}
