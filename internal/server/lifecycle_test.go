@@ -123,19 +123,23 @@ func TestCertificateRequests(t *testing.T) {
 		})
 		return csr
 	}
+	grant := func(role string) {
+		must(c.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "renewers-"}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: "renewers"}},
+			RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
+		}, metav1.CreateOptions{}))
+	}
 
+	grant("system:node-bootstrapper")
 	asNode := kubernetes.NewForConfigOrDie(c.As(t, nodeA.CommonName, "system:nodes", "renewers"))
 	ask(c.Client, "serving", "kubelet-serving", nodeA, []string{"a"}, "server auth")
+	ask(kubernetes.NewForConfigOrDie(c.As(t, "ann", "renewers")), "impostor", "kube-apiserver-client-kubelet", nodeA, nil, "client auth")
 	ask(asNode, "renewal", "kube-apiserver-client-kubelet", nodeA, nil, "client auth")
-	must(c.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: "renewers"}, Subjects: []rbacv1.Subject{{Kind: "Group", Name: "renewers"}},
-		RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient"},
-	}, metav1.CreateOptions{}))
+	grant("system:certificates.k8s.io:certificatesigningrequests:selfnodeclient")
 	issued := must(cert.ParseCertsPEM(answer("renewal").Status.Certificate))[0]
 	must(issued.Verify(x509.VerifyOptions{Roots: c.PKI().CA.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))
 	same(t, "CN=system:node:a,O=system:nodes", issued.Subject.String())
 	same(t, 65*time.Minute, issued.NotAfter.Sub(issued.NotBefore))
-	same(t, 0, len(must(requests.Get(ctx, "serving", metav1.GetOptions{})).Status.Conditions))
 
 	for name, r := range map[string]struct {
 		signer  string
@@ -159,6 +163,9 @@ func TestCertificateRequests(t *testing.T) {
 			t.Errorf("%s: want issued to be %v; the conditions are %v", name, r.issued, status.Conditions)
 		}
 	}
+	for _, unapproved := range []string{"serving", "impostor"} {
+		same(t, 0, len(must(requests.Get(ctx, unapproved, metav1.GetOptions{})).Status.Conditions))
+	}
 }
 
 func TestUsingATokenSecretDatesIt(t *testing.T) {
@@ -178,4 +185,37 @@ func TestUsingATokenSecretDatesIt(t *testing.T) {
 	config.BearerToken = string(secret.Data["token"])
 	must(kubernetes.NewForConfigOrDie(config).Discovery().ServerGroups())
 	must(time.Parse(time.DateOnly, must(secrets.Get(ctx, "token", metav1.GetOptions{})).Labels["kubernetes.io/legacy-token-last-used"]))
+}
+
+func TestMigratingAndAutoscalingACustomResource(t *testing.T) {
+	ctx, api := t.Context(), servertest.Start(t).Client.Discovery().RESTClient()
+	apply := func(path, object string) {
+		must(api.Patch("application/apply-patch+yaml").AbsPath("/apis", path).Param("fieldManager", "test").Body([]byte(object)).DoRaw(ctx))
+	}
+	shows := func(path, text string) {
+		t.Helper()
+		servertest.Eventually(t, func() error {
+			if body := string(must(api.Get().AbsPath("/apis", path).DoRaw(ctx))); !strings.Contains(body, text) {
+				return fmt.Errorf("no %s in %s", text, body)
+			}
+			return nil
+		})
+	}
+	const (
+		crd, widget = "apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com", "example.com/v1/namespaces/default/widgets/w"
+		version     = `served: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}},
+  subresources: {scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas}}`
+		definition = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {group: example.com, scope: Namespaced,
+  names: {plural: widgets, kind: Widget}, versions: [{name: v1, storage: %t, ` + version + `}, {name: v2, storage: %t, ` + version + `}]}}`
+	)
+	apply(crd, fmt.Sprintf(definition, true, false))
+	apply(widget, "{apiVersion: example.com/v1, kind: Widget, spec: {replicas: 1}}")
+	apply(crd, fmt.Sprintf(definition, false, true))
+	shows(crd, `"storedVersions":["v1","v2"]`)
+	apply("storagemigration.k8s.io/v1/storageversionmigrations/m",
+		"{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, spec: {resource: {group: example.com, resource: widgets}}}")
+	shows(crd, `"storedVersions":["v2"]`)
+	apply("autoscaling/v2/namespaces/default/horizontalpodautoscalers/w", `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler,
+  spec: {scaleTargetRef: {apiVersion: example.com/v1, kind: Widget, name: w}, minReplicas: 3, maxReplicas: 5}}`)
+	shows(widget, `"replicas":3`)
 }

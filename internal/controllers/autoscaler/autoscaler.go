@@ -67,10 +67,9 @@ func New(c Config) control.Controller {
 			if err != nil {
 				d.fail(autoscalingv2.AbleToScale, &fault{"FailedGetScale", err})
 			} else if d.decide(t, func() []reading { return metrics.readAll(ctx, catalog, hpa, t.selector) }) {
-				d.scaled(t, rescale(ctx, client, hpa, t, d.status.DesiredReplicas))
+				d.scaled(t, d.rescale(ctx, client, t))
 			}
-			d.status.ObservedGeneration = &hpa.Generation
-			return client.Do(ctx, append(d.events, control.EditStatus(hpa, func(hpa *autoscaler) { hpa.Status = d.status }))...)
+			return client.Do(ctx, append(d.events, d.report())...)
 		})}
 	}).As(Account)
 }
@@ -110,8 +109,14 @@ func targetOf(view *store.Snapshot, catalog *registry.Catalog, hpa *autoscaler) 
 }
 
 // rescale names no resourceVersion, because a busy workload's status changes faster than metrics are read.
-func rescale(ctx context.Context, client *control.Client, hpa *autoscaler, t *target, replicas int32) error {
-	req, err := client.Request(hpa, "")
+func (d *decision) rescale(ctx context.Context, client *control.Client, t *target) error {
+	replicas := d.status.DesiredReplicas
+	if replicas == 0 { // said first, or after a crash the zero would look like a user's, which turns the autoscaler off
+		if err := client.Do(ctx, d.report()); err != nil {
+			return err
+		}
+	}
+	req, err := client.Request(d.hpa, "")
 	if err != nil {
 		return err
 	}

@@ -31,9 +31,7 @@ func (d *decision) decide(t *target, measure func() []reading) bool {
 	spec, current := &d.hpa.Spec, t.scale.Spec.Replicas
 	d.status.CurrentReplicas, d.status.CurrentMetrics = current, nil
 	d.set(autoscalingv2.AbleToScale, true, "SucceededGetScale", "the target's scale was read")
-	if current > 0 && d.is(autoscalingv2.ScaledToZero) {
-		d.set(autoscalingv2.ScaledToZero, false, "NotScaledToZero", "the target has replicas")
-	}
+	d.hasReplicas(current)
 	desired := current
 	switch {
 	case current == 0 && !d.is(autoscalingv2.ScaledToZero):
@@ -49,7 +47,9 @@ func (d *decision) decide(t *target, measure func() []reading) bool {
 			desired = d.limit(current, d.stabilize(current, wanted))
 		}
 	}
-	d.status.DesiredReplicas = desired
+	if d.status.DesiredReplicas = desired; desired == 0 && current > 0 {
+		d.set(autoscalingv2.ScaledToZero, true, "ScaledToZero", "no metric asks for a replica")
+	}
 	return desired != current
 }
 
@@ -88,17 +88,25 @@ func (d *decision) scaled(t *target, err error) {
 	if err != nil {
 		d.set(autoscalingv2.AbleToScale, false, "FailedUpdateScale", err.Error())
 		d.events = append(d.events, control.Warning(d.hpa, "FailedRescale", "New size: %d; reason: %s; error: %v", desired, d.why, err))
+		d.hasReplicas(t.scale.Spec.Replicas)
 		return
 	}
 	d.history.changes = append(d.history.changes, moment{d.now, desired - t.scale.Spec.Replicas})
 	d.status.LastScaleTime = new(d.stamp())
 	d.set(autoscalingv2.AbleToScale, true, "SucceededRescale", fmt.Sprintf("the target was scaled to %d", desired))
 	d.events = append(d.events, control.Normal(d.hpa, "SuccessfulRescale", "New size: %d; reason: %s", desired, d.why))
-	if desired == 0 {
-		d.set(autoscalingv2.ScaledToZero, true, "ScaledToZero", "no metric asks for a replica")
-	} else if d.is(autoscalingv2.ScaledToZero) {
+	d.hasReplicas(desired)
+}
+
+func (d *decision) hasReplicas(n int32) {
+	if n > 0 && d.is(autoscalingv2.ScaledToZero) {
 		d.set(autoscalingv2.ScaledToZero, false, "NotScaledToZero", "the target has replicas")
 	}
+}
+
+func (d *decision) report() control.Action {
+	d.status.ObservedGeneration = &d.hpa.Generation
+	return control.EditStatus(d.hpa, func(hpa *autoscaler) { hpa.Status = d.status })
 }
 
 func (d *decision) fail(kind autoscalingv2.HorizontalPodAutoscalerConditionType, f *fault) {

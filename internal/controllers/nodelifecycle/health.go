@@ -24,9 +24,9 @@ type pulse struct {
 // A vigil is what this server has seen of one node. A new server has seen nothing, and so gives
 // each node a full grace period to find it.
 type vigil struct {
-	pulse      pulse
-	heard      time.Time
-	podsMarked bool // in this outage
+	pulse     pulse
+	heard     time.Time
+	markedFor corev1.ConditionStatus // the status at which its pods were last marked not ready
 }
 
 // NewHealth returns the controller that notices silent nodes, and takes a failed node's pods out of their Services.
@@ -50,11 +50,11 @@ func (c Config) planHealth(v *control.View, node *corev1.Node) []control.Action 
 			control.Normal(node, "NodeNotReady", "Node %s status is now: NodeNotReady", node.Name),
 		}
 	case status == corev1.ConditionTrue || status == "":
-		seen.podsMarked = false
-	case !seen.podsMarked:
+		seen.markedFor = ""
+	case seen.markedFor != status:
 		// Only once, or a node that is failing but alive would set them right again without end.
 		return []control.Action{markPods(v, node), control.Call("note that the pods are marked", func(context.Context, *control.Client) error {
-			seen.podsMarked = true
+			seen.markedFor = status
 			return nil
 		})}
 	}

@@ -20,8 +20,11 @@ type zone struct {
 	ready, failed int
 }
 
-// contact is since when the control plane has been hearing from some node.
-type contact struct{ since time.Time }
+// A contact is since when the control plane has been hearing from some node.
+type contact struct {
+	since    time.Time
+	refusals int // plans in a row that have failed
+}
 
 // NewEviction returns the controller that gives failed nodes the NoExecute taints that drive their pods away.
 func NewEviction(c Config) control.Controller {
@@ -37,6 +40,9 @@ func (c Config) planEviction(v *control.View) []control.Action {
 		last.since = time.Time{}
 	} else if last.since.IsZero() {
 		last.since = v.Now()
+	}
+	if last.refusals++; v.LastFailure() == nil {
+		last.refusals = 0
 	}
 	var writes []control.Action
 	for _, z := range zones {
@@ -54,6 +60,8 @@ func (c Config) planEviction(v *control.View) []control.Action {
 		// The first node to get through again is soon followed by the others.
 		if len(waiting) > 0 && v.Reached(last.since.Add(c.Grace)) {
 			slices.SortStableFunc(waiting, func(a, b *corev1.Node) int { return failedAt(a).Compare(failedAt(b)) })
+			skip := last.refusals % len(waiting) // so that a node that can't be written holds up no other
+			waiting = slices.Concat(waiting[skip:], waiting[:skip])
 			for _, node := range waiting[:min(len(waiting), z.allowance(v, c.rateIn(z)))] {
 				writes = append(writes, retaint(v, node, deservedTaint(node)))
 			}
