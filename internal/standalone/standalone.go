@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -68,13 +69,16 @@ func Up(ctx context.Context, control server.Config, machine node.Config, ready f
 	return both.Wait()
 }
 
-// Node runs a node of the control plane at url, which has the default ranges, until ctx ends.
+// Node runs a sandbox's node of the control plane at url, which has the default ranges, until ctx ends.
 func Node(ctx context.Context, machine node.Config, dataDir string, keys *pki.Bundle, url string) error {
 	if err := complete(&machine, dataDir); err != nil {
 		return err
 	}
 	if err := authorize(&machine, server.Defaults(), keys, url); err != nil {
 		return err
+	}
+	if err := cover(machine.Options.RootDir, filepath.Join(dataDir, "kubelet")); err != nil {
+		return fmt.Errorf("give the node its own %s: %w", machine.Options.RootDir, err)
 	}
 	return run(ctx, machine)
 }
@@ -85,6 +89,20 @@ func Proxy(ctx context.Context, machine node.Config) error {
 		return err
 	}
 	return unlessStopped(ctx, node.RunProxy(ctx, machine))
+}
+
+// cover mounts own on shared, unless it is there already. The nodes of a sandbox share the machine's files but not its
+// mounts, and each must find its own plugins under the one path that their manifests name.
+func cover(shared, own string) error {
+	if err := errors.Join(os.MkdirAll(shared, 0o750), os.MkdirAll(own, 0o750)); err != nil {
+		return err
+	}
+	there, err := os.Stat(shared)
+	ours, ourErr := os.Stat(own)
+	if err = cmp.Or(err, ourErr); err != nil || os.SameFile(there, ours) {
+		return err
+	}
+	return unix.Mount(own, shared, "", unix.MS_BIND, "")
 }
 
 func run(ctx context.Context, machine node.Config) error {

@@ -48,18 +48,20 @@ func TestLocalVolumes(t *testing.T) {
 	// use returns the volume that a new claim gets, after a pod has written to it.
 	use := func(name string) (volume, dir string) {
 		c.apply(t, claims, `{metadata: {name: `+name+`}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
-		pod := manifest(t, name, `
+		c.schedule(t, name, `
 restartPolicy: Never
 securityContext: {runAsUser: 1000}
 volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]
 containers: [{name: main, args: ["echo saved > /data/file; mkdir /data/mounted"], volumeMounts: [{name: data, mountPath: /data}]}]`)
-		pod.Spec.NodeName = ""
-		must(c.pods.Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 		c.await(t, name, "phase: Succeeded")
 		check(t, c.pods.Delete(t.Context(), name, metav1.DeleteOptions{}))
 		volume = must(c.Client.CoreV1().PersistentVolumeClaims("default").Get(t.Context(), name, metav1.GetOptions{}))(t).Spec.VolumeName
 		return volume, filepath.Join(c.node.Dir, "volumes", volume)
 	}
+	c.apply(t, claims, `{metadata: {name: block, annotations: {volume.kubernetes.io/selected-node: worker}},
+  spec: {volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	c.awaitEvent(t, "block", "ProvisioningFailed")
+
 	kept, keptDir := use("kept")
 	must(c.Client.CoreV1().PersistentVolumes().Patch(t.Context(), kept, types.MergePatchType, []byte(`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`), metav1.PatchOptions{}))(t)
 	c.remove(t, claims+"/kept")

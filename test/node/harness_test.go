@@ -64,7 +64,7 @@ func startCluster(t *testing.T) *cluster {
 		ServingCert: must(c.PKI().CA.IssueServing(user, []string{nodeName}, []netip.Addr{ip}))(t).GetCertificate(), ClientCA: c.PKI().CA.Pool(),
 		ClusterDNS: netip.MustParseAddr("10.96.0.10"),
 		Runtime:    runtime.Config{Dir: t.TempDir(), RunDir: must(os.MkdirTemp("/run", ""))(t)},
-		Options:    agent.Options{StaticPodDir: t.TempDir(), LogMaxSize: "16Ki", EvictionHard: []string{}},
+		Options:    agent.Options{RootDir: must(os.MkdirTemp("/run", ""))(t), StaticPodDir: t.TempDir(), LogMaxSize: "16Ki", EvictionHard: []string{}},
 		Log:        slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 	must(runtime.Import(t.Context(), c.node.Runtime, testenv.BusyboxImage(t, image)))(t)
@@ -107,6 +107,14 @@ func manifest(t *testing.T, name, spec string) *corev1.Pod {
 func (c *cluster) create(t *testing.T, name, spec string) *corev1.Pod {
 	t.Helper()
 	return must(c.pods.Create(t.Context(), manifest(t, name, spec), metav1.CreateOptions{}))(t)
+}
+
+// schedule is create, but leaves the choice of a node to the scheduler.
+func (c *cluster) schedule(t *testing.T, name, spec string) {
+	t.Helper()
+	pod := manifest(t, name, spec)
+	pod.Spec.NodeName = ""
+	must(c.pods.Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 }
 
 // apply creates an object of any kind, at the path of its collection.

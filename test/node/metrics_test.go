@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned"
 
@@ -34,6 +35,7 @@ func TestMetrics(t *testing.T) {
 	if node := must(client.MetricsV1().NodeMetricses().Get(t.Context(), nodeName, metav1.GetOptions{}))(t); node.Usage.Memory().IsZero() || node.Window.Duration == 0 {
 		t.Errorf("the node's metrics are %v", node)
 	}
+	c.testAutoscaler(t)
 	const group = "/apis/metrics.k8s.io"
 	c.awaitPath(t, group, `"preferredVersion":{"groupVersion":"metrics.k8s.io/v1",`)
 	c.awaitPath(t, group+"/v1beta1", `"kind":"PodMetrics"`)
@@ -53,4 +55,16 @@ func TestMetrics(t *testing.T) {
 	c.awaitPath(t, group, `"preferredVersion":{"groupVersion":"metrics.k8s.io/v1beta1",`)
 	c.remove(t, "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io")
 	c.awaitPath(t, group+"/v1beta1/nodes", `"name":"worker"`)
+}
+
+// testAutoscaler has a ReplicaSet adopt the idle pod, whose memory is far above the target.
+func (c *cluster) testAutoscaler(t *testing.T) {
+	const sets = "/apis/apps/v1/namespaces/default/replicasets"
+	must(c.pods.Patch(t.Context(), "idle", types.MergePatchType, []byte(`{"metadata":{"labels":{"app":"idle"}}}`), metav1.PatchOptions{}))(t)
+	c.apply(t, sets, `{metadata: {name: idle}, spec: {selector: {matchLabels: {app: idle}},
+  template: {metadata: {labels: {app: idle}}, spec: {nodeName: absent, containers: [{name: main, image: unused}]}}}}`)
+	c.apply(t, "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers", `{metadata: {name: idle}, spec: {maxReplicas: 2,
+  scaleTargetRef: {apiVersion: apps/v1, kind: ReplicaSet, name: idle},
+  metrics: [{type: Resource, resource: {name: memory, target: {type: AverageValue, averageValue: 1Ki}}}]}}`)
+	c.awaitPath(t, sets+"/idle", `"spec":{"replicas":2`)
 }

@@ -111,7 +111,7 @@ func (c *cluster) testCrash(t *testing.T) {
 
 func (c *cluster) testRefusals(t *testing.T) {
 	for name, test := range map[string][2]string{
-		"volume":   {`volumes: [{name: v, csi: {driver: example.test}}]`, "spec.volumes[0].csi"},
+		"volume":   {`volumes: [{name: v, gitRepo: {repository: example.test}}]`, "spec.volumes[0].gitRepo"},
 		"sysctl":   {`securityContext: {sysctls: [{name: kernel.msgmax, value: "1"}]}`, "SysctlForbidden"},
 		"selector": {`nodeSelector: {zone: elsewhere}`, "NodeAffinity"},
 		"size":     {`initContainers: [{name: big, resources: {requests: {cpu: 9999}}}]`, "OutOfcpu"},

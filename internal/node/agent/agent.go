@@ -40,6 +40,7 @@ type agent struct {
 	Config
 	settings
 	*containerRuntime
+	extensions
 
 	events   record.EventRecorder
 	objects  *objects.Cache
@@ -54,7 +55,7 @@ type agent struct {
 	node        atomic.Pointer[corev1.Node] // the API server's copy or, until there is one, our own
 	pressure    atomic.Pointer[evict.Pressure]
 	nodeChanged signal
-	nodeSeen    signal // the watch has brought a new version
+	nodeSeen    broadcast // the watch has brought a new version
 	podsStarted signal
 	running     sync.WaitGroup // every goroutine that Run waits for
 
@@ -70,7 +71,8 @@ func Run(ctx context.Context, c Config) error {
 	defer cancel()
 	c.Options = c.Options.withDefaults()
 	c.LogDir = cmp.Or(c.LogDir, filepath.Join(c.Dir, "logs"))
-	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: newSignal(), nodeSeen: newSignal(), podsStarted: newSignal()}
+	c.RootDir = cmp.Or(c.RootDir, filepath.Join(c.Dir, "kubelet"))
+	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: newSignal(), podsStarted: newSignal()}
 	var err error
 	if a.settings, err = c.Options.parse(); err != nil {
 		return err
@@ -99,8 +101,11 @@ func Run(ctx context.Context, c Config) error {
 }
 
 func (a *agent) prepare(ctx context.Context) (err error) {
+	if err := a.openExtensions(); err != nil {
+		return fmt.Errorf("recall what plugins hold: %w", err)
+	}
 	a.access = images.Access{Dir: filepath.Join(a.Dir, "pulls")}
-	a.volumes = volume.Host{Client: a.Client, MemoryDir: filepath.Join(a.Dir, "memory"), LocalDir: filepath.Join(a.Dir, "volumes"), Node: a.node.Load}
+	a.volumes = volume.Host{Client: a.Client, CSI: a.csi, MemoryDir: filepath.Join(a.Dir, "memory"), LocalDir: filepath.Join(a.Dir, "volumes"), Node: a.node.Load}
 	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o750), os.MkdirAll(a.LogDir, 0o750), a.volumes.Prepare()); err != nil {
 		return fmt.Errorf("prepare the node's folder: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -57,6 +58,7 @@ type Options struct {
 	MaxPods              int
 	SystemReserved       map[string]string
 	EvictionHard         []string
+	RootDir              string // where plugins register; in the node's folder if unset
 	StaticPodDir         string
 	ResolvConf           string
 	AllowedUnsafeSysctls []string
@@ -64,6 +66,9 @@ type Options struct {
 	LogMaxSize           string
 	LogMaxFiles          int
 }
+
+// StockRootDir is where the manifests of plugins expect a node's sockets.
+const StockRootDir = "/var/lib/kubelet"
 
 const defaultResolvConf = "/etc/resolv.conf"
 
@@ -89,6 +94,7 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringToStringVar(&o.SystemReserved, "system-reserved", d.SystemReserved, "resources kept from pods, such as cpu=200m,memory=500Mi")
 	fs.StringSliceVar(&o.EvictionHard, "eviction-hard", d.EvictionHard, "levels below which the node evicts pods; empty turns eviction off")
 	fs.StringVar(&o.StaticPodDir, "pod-manifest-path", d.StaticPodDir, "folder of pod manifests that the node runs without the API server")
+	fs.StringVar(&o.RootDir, "root-dir", cmp.Or(d.RootDir, StockRootDir), "folder in which CSI drivers, device plugins and DRA drivers register and mount")
 	fs.StringVar(&o.ResolvConf, "resolv-conf", d.ResolvConf, "resolver settings that pods inherit")
 	fs.StringSliceVar(&o.AllowedUnsafeSysctls, "allowed-unsafe-sysctls", d.AllowedUnsafeSysctls, "unsafe sysctls that pods may set; a trailing * matches any suffix")
 	fs.StringVar(&o.LogDir, "pod-logs-dir", d.LogDir, "folder of the pods' logs; log collectors look in /var/log/pods (default: in the node's folder)")
@@ -129,6 +135,9 @@ func (o Options) parse() (settings, error) {
 	}
 	if o.LogMaxFiles < 2 {
 		errs = append(errs, errors.New("--container-log-max-files must be at least 2"))
+	}
+	if o.RootDir != "" && !filepath.IsAbs(o.RootDir) {
+		errs = append(errs, fmt.Errorf("--root-dir: %q is not an absolute path", o.RootDir))
 	}
 	if o.MaxPods < 0 {
 		errs = append(errs, errors.New("--max-pods must not be negative"))

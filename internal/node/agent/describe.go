@@ -57,6 +57,8 @@ func inspectMachine(dir string) (machine, error) {
 func (a *agent) nodeStatus(old corev1.NodeStatus, report runtimeReport, now time.Time) corev1.NodeStatus {
 	status := *old.DeepCopy()
 	status.Capacity, status.Allocatable = a.nodeResources(status.Capacity)
+	a.devices.Count(status.Capacity, status.Allocatable)
+	status.VolumesInUse = a.csi.InUse()
 	status.Addresses = slices.Concat(
 		[]corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.IP.String()}, {Type: corev1.NodeHostName, Address: a.Name}},
 		slices.DeleteFunc(status.Addresses, func(x corev1.NodeAddress) bool {

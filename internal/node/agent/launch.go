@@ -156,7 +156,8 @@ func (l *launch) configure(image *cri.Image, volumeImages map[string]*cri.ImageS
 	}
 	note, err := json.Marshal(runNote{Round: l.run.Round, Crashes: l.run.Crashes, Image: l.run.Image, VolumeImages: l.run.VolumeImages})
 	config.Annotations = map[string]string{annotationRun: string(note)}
-	return config, err
+	w.dra.Equip(l.pod.UID, l.spec, config)
+	return config, cmp.Or(err, w.devices.Equip(w.life, l.pod.Pod, l.spec, config))
 }
 
 func (l *launch) volumeMounts(env translate.Env, volumeImages map[string]*cri.ImageSpec) ([]*cri.Mount, error) {

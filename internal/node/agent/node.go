@@ -43,7 +43,7 @@ func (a *agent) newNode() *corev1.Node {
 	}
 	maps.Copy(labels, a.Labels)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: a.Name, Labels: labels}, Spec: corev1.NodeSpec{Taints: a.taints}}
-	node.Annotations = map[string]string{volume.LocalAnnotation: a.volumes.LocalDir}
+	node.Annotations = map[string]string{volume.LocalAnnotation: a.volumes.LocalDir, "volumes.kubernetes.io/controller-managed-attach-detach": "true"}
 	node.Status = a.nodeStatus(node.Status, runtimeReport{trouble: "the node is starting"}, time.Now())
 	return node
 }
@@ -75,7 +75,8 @@ func (a *agent) markNode(ctx context.Context, labels, annotations map[string]str
 
 // reclaimVolumes deletes the folders of local volumes when the control plane asks.
 func (a *agent) reclaimVolumes(ctx context.Context) {
-	for a.nodeSeen.wait(ctx, time.Time{}) {
+	for ctx.Err() == nil {
+		next := a.nodeSeen.next()
 		a.insist(ctx, "delete a volume's folder", func() error {
 			answers, err := a.volumes.Reclaim(a.node.Load())
 			if len(answers) == 0 {
@@ -84,6 +85,7 @@ func (a *agent) reclaimVolumes(ctx context.Context) {
 			_, unsent := a.markNode(ctx, nil, answers)
 			return errors.Join(err, unsent)
 		})
+		next.wait(ctx, time.Time{})
 	}
 }
 

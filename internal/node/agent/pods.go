@@ -28,6 +28,11 @@ func (a *agent) followSources(ctx context.Context) {
 		return
 	}
 	a.running.Go(func() { a.keepNode(ctx) })
+	a.running.Go(func() {
+		if err := a.followPlugins(ctx); err != nil {
+			a.Log.Warn("no plugin can register with this node; give it another --root-dir", "error", err)
+		}
+	})
 	pods := informers.NewFilteredPodInformer(a.Client, metav1.NamespaceAll, 0, nil, func(o *metav1.ListOptions) {
 		o.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", a.Name).String()
 	})

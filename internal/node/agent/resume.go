@@ -23,7 +23,7 @@ import (
 	"proa.dev/proa/internal/node/agent/volume"
 )
 
-// The agent keeps no state of its own. A new one learns where each pod stands from the runtime and the pod's status.
+// The agent keeps no state of its own about containers. A new one learns where each pod stands from the runtime and the pod's status.
 
 // annotationRun holds a runNote on each container.
 const annotationRun = "proa.dev/run"
@@ -181,7 +181,14 @@ func (a *agent) removeOrphan(ctx context.Context, uid types.UID) error {
 			err = errors.Join(err, volume.RemoveTree(filepath.Join(a.LogDir, entry.Name())))
 		}
 	}
-	return errors.Join(err, a.removeFiles(uid))
+	// The pod's folder goes last, since it is what tells the next agent that there is something to do.
+	if err = errors.Join(err, volume.RemoveTree(filepath.Join(a.podsDir(), string(uid), "volumes"))); err != nil {
+		return err
+	}
+	if err := a.releasePlugins(ctx, uid); err != nil {
+		return err
+	}
+	return a.removeFiles(uid)
 }
 
 func (a *agent) removeFiles(uid types.UID) error {

@@ -138,14 +138,22 @@ func sandboxIPs(status *cri.PodSandboxStatus) []string {
 	return ips
 }
 
+// syncVolumes also prepares the pod's ResourceClaims, which its containers wait for in the same way.
 func (w *worker) syncVolumes() {
 	pod, volumes := w.translated(), &w.state.Volumes
 	volumes.Stale = false
+	first, reason := !volumes.Ready, "FailedMount"
 	var refreshAt time.Time
 	w.perform(&volumes.Task, func() (err error) {
 		ctx, cancel := context.WithTimeout(w.life, runtimeTimeout)
 		defer cancel()
-		refreshAt, err = w.volumeSet.Sync(ctx, pod)
+		if err := os.MkdirAll(w.dir, 0o750); err != nil { // by which a later agent knows that plugins may hold something
+			return err
+		}
+		if refreshAt, err = w.volumeSet.Sync(ctx, pod); err == nil && first {
+			reason = "FailedPrepareDynamicResources"
+			err = w.dra.Prepare(ctx, pod.Pod)
+		}
 		return err
 	}, func(err error) {
 		volumes.RefreshAt = refreshAt
@@ -156,7 +164,7 @@ func (w *worker) syncVolumes() {
 		if volumes.Fail(time.Now(), "", err.Error(), firstRetry, lastRetry); volumes.Stale {
 			volumes.RetryNow()
 		} else if w.state.End == nil {
-			w.event("", corev1.EventTypeWarning, "FailedMount", err.Error())
+			w.event("", corev1.EventTypeWarning, reason, err.Error())
 		}
 	})
 }
@@ -180,7 +188,10 @@ func (w *worker) release() {
 		if err := w.eachSandbox(w.ctx, w.ref.UID, w.runtime.StopPodSandbox); err != nil {
 			return err
 		}
-		return w.volumeSet.Release()
+		if err := w.volumeSet.Release(); err != nil { // which unmounts the subPaths of drivers' volumes
+			return err
+		}
+		return w.releasePlugins(w.ctx, w.ref.UID)
 	}, func(err error) {
 		if err != nil {
 			end.Fail(time.Now(), "", err.Error(), firstRetry, lastRetry)

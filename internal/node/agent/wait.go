@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -31,6 +32,31 @@ func (s signal) wait(ctx context.Context, until time.Time) bool {
 	case <-timeout:
 	}
 	return ctx.Err() == nil
+}
+
+// broadcast wakes every goroutine that waits for it.
+type broadcast struct {
+	mu     sync.Mutex
+	coming chan struct{}
+}
+
+// next returns a channel that the next send closes.
+func (b *broadcast) next() signal {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.coming == nil {
+		b.coming = make(chan struct{})
+	}
+	return b.coming
+}
+
+func (b *broadcast) send() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.coming != nil {
+		close(b.coming)
+		b.coming = nil
+	}
 }
 
 // sleep reports whether d passed before ctx ended.

@@ -70,6 +70,10 @@ func TestFrontends(t *testing.T) {
 			status: {loadBalancer: {ingress: [{ip: 203.0.113.1}, {ip: 203.0.113.2, ipMode: Proxy}, {hostname: lb.example}]}}`: {
 			"10.96.0.5:80/tcp", "203.0.113.1:80/tcp",
 		},
+		`spec: {type: LoadBalancer, clusterIPs: [10.96.0.5], ports: [{port: 80}, {port: 6443}]},
+			status: {loadBalancer: {ingress: [{ip: 203.0.113.1, ports: [{port: 80, protocol: TCP}]}]}}`: {
+			"10.96.0.5:80/tcp", "203.0.113.1:80/tcp", "10.96.0.5:6443/tcp",
+		},
 	} {
 		var got []string
 		for _, r := range routesFor(nettest.Parse[corev1.Service](t, "{"+text+"}"), nil, place{}) {

@@ -61,8 +61,6 @@ func (s Support) podField(pod *corev1.Pod, security *corev1.PodSecurityContext) 
 		return "spec.securityContext.supplementalGroupsPolicy: Strict"
 	case confines(security.AppArmorProfile) && !s.AppArmor:
 		return "spec.securityContext.appArmorProfile"
-	case len(pod.Spec.ResourceClaims) > 0:
-		return "spec.resourceClaims"
 	case pod.Status.ExtendedResourceClaimStatus != nil:
 		return "status.extendedResourceClaimStatus"
 	}
@@ -79,7 +77,7 @@ func volumeField(v corev1.VolumeSource) string {
 		return "emptyDir.medium: " + string(v.EmptyDir.Medium)
 	}
 	v.EmptyDir, v.HostPath, v.NFS, v.PersistentVolumeClaim, v.Ephemeral, v.Image = nil, nil, nil, nil, nil, nil
-	v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected = nil, nil, nil, nil
+	v.ConfigMap, v.Secret, v.DownwardAPI, v.Projected, v.CSI = nil, nil, nil, nil, nil
 	if v == (corev1.VolumeSource{}) {
 		return ""
 	}

@@ -19,6 +19,7 @@ import (
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/ptr"
 
+	"proa.dev/proa/internal/node/agent/csi"
 	"proa.dev/proa/internal/node/agent/translate"
 )
 
@@ -32,6 +33,8 @@ func (s *Set) attach(ctx context.Context, pod translate.Pod, spec corev1.Volume)
 		return source{path: spec.HostPath.Path}, hostPath(spec.HostPath)
 	case spec.NFS != nil:
 		return source{dir, spec.NFS.ReadOnly}, mountNFS(dir, spec.NFS, nil)
+	case spec.CSI != nil:
+		return s.attachCSI(ctx, pod.Pod, spec.Name, csi.Inline(pod.Pod, spec.Name, spec.CSI))
 	case spec.PersistentVolumeClaim != nil, spec.Ephemeral != nil:
 		return s.attachClaim(ctx, pod.Pod, spec)
 	}
@@ -130,10 +133,12 @@ func (s *Set) attachClaim(ctx context.Context, pod *corev1.Pod, spec corev1.Volu
 	switch from := pv.Spec; {
 	case ptr.Deref(from.VolumeMode, "") == corev1.PersistentVolumeBlock:
 		return source{}, fmt.Errorf("PersistentVolume %s has volumeMode Block, which this node doesn't support", pv.Name)
+	case from.CSI != nil:
+		return s.attachCSI(ctx, pod, spec.Name, csi.Persistent(pv, readOnly))
 	case from.NFS != nil:
 		return source{s.Dir(spec.Name), readOnly || from.NFS.ReadOnly}, mountNFS(s.Dir(spec.Name), from.NFS, from.MountOptions)
 	case from.HostPath == nil && from.Local == nil:
-		return source{}, fmt.Errorf("PersistentVolume %s is not of a type that this node supports: hostPath, local or nfs", pv.Name)
+		return source{}, fmt.Errorf("PersistentVolume %s is not of a type that this node supports: csi, hostPath, local or nfs", pv.Name)
 	case len(from.MountOptions) > 0:
 		return source{}, fmt.Errorf("PersistentVolume %s has mountOptions, which this node applies to nfs only", pv.Name)
 	case from.HostPath != nil:

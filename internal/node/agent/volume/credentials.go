@@ -12,13 +12,13 @@ import (
 	"slices"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/lifecycle"
+	"proa.dev/proa/internal/node/agent/objects"
 )
 
 // minRenewal keeps a node whose clock is ahead of the server's from renewing in a loop.
@@ -33,13 +33,7 @@ type token struct {
 func (p projection) addToken(ctx context.Context, index int, source *corev1.ServiceAccountTokenProjection) error {
 	t := p.volume.tokens[index]
 	if now := time.Now(); !now.Before(t.refreshAt) {
-		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-			ExpirationSeconds: source.ExpirationSeconds,
-			BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: p.pod.Name, UID: p.pod.UID},
-		}}
-		if source.Audience != "" {
-			request.Spec.Audiences = []string{source.Audience}
-		}
+		request := objects.TokenRequest(p.pod.Pod, source.Audience, source.ExpirationSeconds)
 		issued, err := p.host.Client.CoreV1().ServiceAccounts(p.pod.Namespace).CreateToken(ctx, p.pod.Spec.ServiceAccountName, request, metav1.CreateOptions{})
 		if err != nil {
 			return fmt.Errorf("fetch a token: %w", err)

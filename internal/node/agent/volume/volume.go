@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"proa.dev/proa/internal/node/agent/csi"
 	"proa.dev/proa/internal/node/agent/lifecycle"
 	"proa.dev/proa/internal/node/agent/objects"
 	"proa.dev/proa/internal/node/agent/translate"
@@ -24,6 +25,7 @@ import (
 // Host is what all pods' volumes on a node share.
 type Host struct {
 	Client kubernetes.Interface
+	CSI    *csi.Drivers
 	// MemoryDir holds the files that come from the API, so that no Secret or token reaches a disk. It is one tmpfs
 	// for the whole node, because every mount makes each later container slower to start.
 	MemoryDir string
@@ -99,7 +101,7 @@ func (s *Set) sync(ctx context.Context, pod translate.Pod, spec corev1.Volume) (
 	case projected != nil:
 		ready = source{path: filepath.Join(s.memoryDir, spec.Name), readOnly: true}
 		err = projection{Set: s, volume: v, pod: pod, spec: projected}.write(ctx, ready.path)
-	case s.source(spec.Name).path != "":
+	case s.source(spec.Name).path != "" && v.refreshAt.IsZero():
 		return nil
 	default:
 		ready, err = s.attach(ctx, pod, spec)
