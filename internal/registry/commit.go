@@ -67,7 +67,9 @@ func (w *Write) withClaims(write store.Write, obj, old Object) []store.Write {
 	}
 	settled := map[store.Key]bool{}
 	for _, claim := range wanted {
-		if !settled[claim.Key] && !slices.ContainsFunc(held, func(c Claim) bool { return c.Key == claim.Key }) {
+		// One that is held but has been deleted by hand is taken again.
+		kept := slices.ContainsFunc(held, func(c Claim) bool { return c.Key == claim.Key }) && w.View.Get(claim.Key) != nil
+		if !settled[claim.Key] && !kept {
 			writes = append(writes, store.Write{Key: claim.Key, Object: claim.record(write.Key)})
 		}
 		settled[claim.Key] = true

@@ -169,3 +169,23 @@ func TestBadRequestsGetAStatusThatNamesTheCause(t *testing.T) {
 	warned := sendText(t, c, "POST", maps, asJSON, `{"metadata":{"name":"x"},"dat":{}}`)
 	same(t, `299 - "unknown field \"dat\""`, warned.header.Get("Warning"))
 }
+
+func TestDeletingAnIPAddressDoesNotFreeAServicesAddress(t *testing.T) {
+	t.Parallel()
+	c := servertest.Start(t, withoutControllers).Client
+	services, addresses := c.CoreV1().Services("default"), c.NetworkingV1().IPAddresses()
+	create := func(name string) error {
+		spec := corev1.ServiceSpec{ClusterIP: "10.96.0.50", Ports: []corev1.ServicePort{{Port: 80}}}
+		_, err := services.Create(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{})
+		return err
+	}
+	check(t, create("first"))
+	check(t, addresses.Delete(t.Context(), "10.96.0.50", metav1.DeleteOptions{}))
+	if err := create("second"); !apierrors.IsInvalid(err) {
+		t.Errorf("a second Service at the same address got %v", err)
+	}
+	must(services.Patch(t.Context(), "first", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{}))
+	same(t, "first", must(addresses.Get(t.Context(), "10.96.0.50", metav1.GetOptions{})).Spec.ParentRef.Name)
+	check(t, services.Delete(t.Context(), "first", metav1.DeleteOptions{}))
+	check(t, create("second"))
+}

@@ -68,11 +68,12 @@ func (a allocator) prepare(w *registry.Write, s, old *corev1.Service) error {
 	return err
 }
 
-// serviceClaims shows each address as an IPAddress. Node ports have no kind of their own.
+// serviceClaims shows each address as an IPAddress. A client can delete that, so the address also has
+// a record that clients can't see, as a node port has.
 func serviceClaims(s *corev1.Service) (claims []registry.Claim) {
 	for _, text := range s.Spec.ClusterIPs {
 		if address, err := netip.ParseAddr(text); err == nil { // not "None"
-			claims = append(claims, registry.Claim{Key: addressKey(address), Object: &networkingv1.IPAddress{
+			claims = append(claims, registry.Claim{Key: heldKey(address)}, registry.Claim{Key: addressKey(address), Object: &networkingv1.IPAddress{
 				TypeMeta: metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "IPAddress"},
 				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{
 					networkingv1.LabelIPAddressFamily: string(familyOf(text)),
@@ -109,6 +110,14 @@ func pick(size, low uint64, free func(uint64) bool) (n uint64, found bool) {
 
 func addressKey(address netip.Addr) store.Key {
 	return store.Key{Resource: "ipaddresses.networking.k8s.io", Name: address.String()}
+}
+
+func heldKey(address netip.Addr) store.Key {
+	return store.Key{Resource: "clusterips", Name: address.String()}
+}
+
+func isTaken(view *store.Snapshot, address netip.Addr) bool {
+	return view.Get(heldKey(address)) != nil || view.Get(addressKey(address)) != nil
 }
 
 // allocateAddresses checks the addresses that a client chose, and picks one for each other family.
@@ -158,7 +167,7 @@ func checkChosenAddress(c check.Check, w *registry.Write, text string, ranges []
 	address, _ := netip.ParseAddr(text) // the zero Addr is in no range
 	if !slices.ContainsFunc(ranges, func(in netip.Prefix) bool { return isUsable(address, in) }) {
 		c.Invalid("clusterIPs", text, "failed to allocate IP %s: the provided IP (%[1]s) is not in the valid range. The range of valid IPs is %v", text, ranges)
-	} else if !w.DryRun && w.View.Get(addressKey(address)) != nil {
+	} else if !w.DryRun && isTaken(w.View, address) {
 		c.Invalid("clusterIPs", text, "failed to allocate IP %s: provided IP is already allocated", text)
 	}
 }
@@ -171,7 +180,7 @@ func pickAddress(view *store.Snapshot, ranges []netip.Prefix) (address netip.Add
 			tail := bytes[len(bytes)-4:]
 			binary.BigEndian.PutUint32(tail, binary.BigEndian.Uint32(tail)+uint32(offset))
 			address, _ = netip.AddrFromSlice(bytes)
-			return isUsable(address, in) && view.Get(addressKey(address)) == nil
+			return isUsable(address, in) && !isTaken(view, address)
 		})
 		if found {
 			break
