@@ -60,7 +60,22 @@ func (s *Server) essentials(v *control.View) []control.Action {
 			c.Spec.CIDRs = s.config.ServiceRanges.strings()
 		}
 	}))
+	first = append(first, component(v, "controller-manager", len(s.config.Controllers.Controllers) > 0), component(v, "scheduler", !slices.Contains(s.config.Disable, "scheduler")))
 	return append([]control.Action{control.Together(first...)}, s.selfService(v)...)
+}
+
+// component keeps the ComponentStatus of a part that runs in this process. If such a part fails, the
+// server stops, so whoever can read this is talking to a healthy one.
+func component(v *control.View, name string, runs bool) control.Action {
+	status := store.Get[*corev1.ComponentStatus](v, "", name)
+	switch {
+	case runs && status == nil:
+		healthy := corev1.ComponentCondition{Type: corev1.ComponentHealthy, Status: corev1.ConditionTrue, Message: "ok"}
+		return control.Create(&corev1.ComponentStatus{ObjectMeta: metav1.ObjectMeta{Name: name}, Conditions: []corev1.ComponentCondition{healthy}})
+	case !runs && status != nil:
+		return control.Delete(status)
+	}
+	return control.Action{}
 }
 
 // selfService is how pods find the API server.
