@@ -93,7 +93,7 @@ func (s *Server) serve(handler http.Handler) error {
 	s.http = &http.Server{
 		Handler: handler, ConnContext: s.auth.ConnContext,
 		// Auth verifies client certificates, so that a bad one gets a Status and not a failed handshake.
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12},
+		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, GetConfigForClient: batchHTTP2, MinVersion: tls.VersionTLS12},
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: s.config.MaxStreams, MaxReadFrameSize: 256 << 10,
 			SendPingTimeout: 3 * time.Minute, // finds the watches of nodes that lost power
@@ -106,7 +106,7 @@ func (s *Server) serve(handler http.Handler) error {
 }
 
 func (s *Server) accept(context.Context) error {
-	if err := s.http.ServeTLS(s.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+	if err := s.http.ServeTLS(batchingListener{s.listener}, "", ""); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve the API: %w", err)
 	}
 	return nil
