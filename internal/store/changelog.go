@@ -14,7 +14,7 @@ var ErrCompacted = errors.New("too old resource version")
 // so that a client can still list and then watch while the cluster is at its busiest.
 const (
 	logWeight   = 8 << 20
-	burstWeight = 64 << 20
+	burstWeight = 32 << 20
 	burstAge    = time.Minute
 )
 
