@@ -27,19 +27,22 @@ const (
 // A client shares the machine with the server, so timed calls send ready-made bodies and do not
 // decode the answers. Each row checks its outcome afterwards, through typed.
 type client struct {
-	host  string
-	http  *http.Client
-	typed kubernetes.Interface
+	config *rest.Config
+	http   *http.Client
+	typed  kubernetes.Interface
 }
 
 func connect(kubeconfig string) *client {
-	config := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
+	return newClient(must(clientcmd.BuildConfigFromFlags("", kubeconfig)))
+}
+
+func newClient(config *rest.Config) *client {
 	config.QPS, config.DisableCompression, config.ContentType = -1, true, asProtobuf
-	return &client{config.Host, must(rest.HTTPClientFor(config)), kubernetes.NewForConfigOrDie(config)}
+	return &client{config, must(rest.HTTPClientFor(config)), kubernetes.NewForConfigOrDie(config)}
 }
 
 func (c *client) open(method, path, accept, contentType string, body []byte) (io.ReadCloser, error) {
-	r, err := http.NewRequest(method, c.host+path, bytes.NewReader(body))
+	r, err := http.NewRequest(method, c.config.Host+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

@@ -33,10 +33,7 @@ func (o options) measure(start func(*plane)) (results []result) {
 		}
 		results = append(results, result{Name: name, Value: milliseconds(median(startUps)), Unit: "ms"})
 	}
-	for _, phase := range []struct {
-		name string
-		rows []row
-	}{{"the API rows", apiRows}, {"the rollout", []row{rolloutRow}}} {
+	for _, phase := range phases {
 		if !slices.ContainsFunc(phase.rows, func(r row) bool { return o.rows.MatchString(r.name) }) {
 			continue
 		}
@@ -46,8 +43,18 @@ func (o options) measure(start func(*plane)) (results []result) {
 					results = append(results, o.time(p, r))
 				}
 			}
-			results = append(results, result{Name: "Memory (PSS) after " + phase.name, Value: megabytes(p.pids()), Unit: "MB"})
+			if phase.memory != "" {
+				results = append(results, result{Name: phase.memory, Value: megabytes(p.pids()), Unit: "MB"})
+			}
 		})
+	}
+	for _, trial := range trials {
+		if o.rows.MatchString(trial.name) {
+			with(start, func(p *plane) {
+				log.Printf("%s: %s", p.name, trial.name)
+				results = append(results, trial.run(p)...)
+			})
+		}
 	}
 	return results
 }

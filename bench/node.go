@@ -82,15 +82,8 @@ func startPods(c *client, name string, n int) time.Duration {
 		}, metav1.CreateOptions{})
 		return err
 	})
-	ready := map[string]bool{}
-	for e := range events.ResultChan() {
-		pod := e.Object.(*corev1.Pod)
-		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
-			if ready[pod.Name] = true; len(ready) == n {
-				break
-			}
-		}
-	}
-	expect("ready pods", len(ready), n)
+	awaitPods(events, n, func(pod *corev1.Pod) bool {
+		return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+	})
 	return time.Since(began)
 }

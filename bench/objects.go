@@ -58,6 +58,15 @@ func deployment(name string, replicas int32) *appsv1.Deployment {
 	}
 }
 
+// keepApart spreads a Deployment's pods evenly over zones, and one to a node.
+func keepApart(d *appsv1.Deployment) {
+	spec := &d.Spec.Template.Spec
+	spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+		{MaxSkew: 1, TopologyKey: corev1.LabelTopologyZone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: d.Spec.Selector}}
+	spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: d.Spec.Selector}}}}
+}
+
 // simulatedNode is a Node with no machine behind it.
 func simulatedNode(i int) *corev1.Node {
 	name, room := fmt.Sprintf("node-%04d", i), amounts("16", "64Gi")

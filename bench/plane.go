@@ -4,8 +4,6 @@ package main
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"net"
 	"net/netip"
 	"os"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/prometheus/procfs"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/keyutil"
 
 	"proa.dev/proa/internal/pki"
 )
@@ -24,10 +23,11 @@ import (
 // A plane is a running control plane, on loopback.
 type plane struct {
 	*client
-	name      string
-	dir       string
-	processes []*exec.Cmd
-	startUp   time.Duration
+	superAdmin *client
+	name       string
+	dir        string
+	processes  []*exec.Cmd
+	startUp    time.Duration
 }
 
 // room keeps a simulated node alive without heartbeats, and gives 1,000 of them pod ranges.
@@ -38,13 +38,7 @@ func (o options) startProa(p *plane) {
 	began := time.Now()
 	p.spawn(o.proa, append([]string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}, room...)...)
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
-	await(func() error {
-		if must(must(procfs.NewProc(p.pids()[0])).Stat()).State == "Z" {
-			panic("proa has ended; see " + logOf(o.proa))
-		}
-		_, err := os.Stat(kubeconfig)
-		return err
-	})
+	p.await(func() error { _, err := os.Stat(kubeconfig); return err })
 	p.client = connect(kubeconfig)
 	p.awaitReady(began)
 }
@@ -62,7 +56,7 @@ func (o options) startStock(p *plane) {
 
 	began := time.Now()
 	p.spawn(program("etcd"), "--data-dir="+file("etcd"), "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peer)
-	await(func() error {
+	p.await(func() error {
 		conn, err := net.Dial("tcp", etcd[len("http://"):])
 		if err == nil {
 			err = conn.Close()
@@ -74,7 +68,7 @@ func (o options) startStock(p *plane) {
 		"--tls-cert-file="+file("serving.crt"), "--tls-private-key-file="+file("serving.key"), "--client-ca-file="+file("ca.crt"),
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+file("tokens.key"), "--service-account-signing-key-file="+file("tokens.key"))
-	await(func() error { return p.get("/readyz", asJSON) })
+	p.await(func() error { return p.get("/readyz", asJSON) })
 	common := []string{"--secure-port=0", "--leader-elect=false", "--kube-api-qps=100000", "--kube-api-burst=100000"}
 	p.spawn(program("kube-controller-manager"), slices.Concat(common, room, []string{"--kubeconfig=" + file("kube-controller-manager"),
 		"--use-service-account-credentials", "--root-ca-file=" + file("ca.crt"), "--flex-volume-plugin-dir=" + file("flex")})...)
@@ -84,18 +78,35 @@ func (o options) startStock(p *plane) {
 
 // awaitReady waits until the server says so, and its controllers have made the default service account.
 func (p *plane) awaitReady(began time.Time) {
-	await(func() error { return p.get("/readyz", asJSON) })
-	await(func() error {
+	p.await(func() error { return p.get("/readyz", asJSON) })
+	p.await(func() error {
 		_, err := p.typed.CoreV1().ServiceAccounts("default").Get(context.Background(), "default", metav1.GetOptions{})
 		return err
 	})
 	p.startUp = time.Since(began)
+	p.superAdmin = p.asUser("super-admin", "system:masters")
+}
+
+// await gives up at once if one of the plane's programs has ended.
+func (p *plane) await(attempt func() error) {
+	await(func() error {
+		for _, cmd := range p.processes {
+			if must(must(procfs.NewProc(cmd.Process.Pid)).Stat()).State == "Z" {
+				panic(cmd.Path + " has ended; see " + logOf(cmd.Path))
+			}
+		}
+		return attempt()
+	})
+}
+
+func (p *plane) asUser(name string, groups ...string) *client {
+	return newClient(must(must(pki.Load(filepath.Join(p.dir, "pki"))).RESTConfig(p.config.Host, name, groups...)))
 }
 
 func writeStockKeys(file func(string) string, url string) {
 	keys := must(pki.Open(file("pki")))
 	serving := must(keys.CA.IssueServing("kube-apiserver", nil, []netip.Addr{netip.MustParseAddr("127.0.0.1")}))
-	tokens := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(keys.ServiceAccountKey))})
+	tokens := must(keyutil.MarshalPrivateKeyToPEM(keys.ServiceAccountKey))
 	for name, content := range map[string][]byte{"ca.crt": keys.CA.PEM(), "serving.crt": serving.CertPEM, "serving.key": serving.KeyPEM, "tokens.key": tokens} {
 		must(0, os.WriteFile(file(name), content, 0o600))
 	}

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // A row prepares, and returns the work to time. That returns how many operations it did.
@@ -43,7 +44,28 @@ var apiRows = []row{
 	{"Events delivered to 100 watchers", false, watchPods},
 }
 
-var rolloutRow = row{"100 Deployments × 50 replicas bound on 1,000 simulated nodes", false, rollOut}
+// A phase is rows that share a control plane.
+type phase struct {
+	rows   []row
+	memory string // the name under which memory is reported afterwards, if it is
+}
+
+var phases = []phase{
+	{apiRows, "Memory (PSS) after the API rows"},
+	{[]row{{"100 Deployments × 50 replicas bound on 1,000 simulated nodes", false, rollOut(false)}}, "Memory (PSS) after the rollout"},
+	{[]row{{"The rollout with zone spread and anti-affinity", false, rollOut(true)}}, ""},
+	{[]row{{"Install 1,000 CRDs", false, installDefinitions}}, ""},
+}
+
+// trials measure something other than a rate, each on a control plane of its own.
+var trials = []struct {
+	name string
+	run  func(*plane) []result
+}{
+	{"Delete an empty namespace", deleteNamespace},
+	{"Callers: the super-admin and a service account", compareCallers},
+	{"Under a flood", flood},
+}
 
 func createPods(media string, first, n, clients int) func(*client) func() int {
 	return func(c *client) func() int {
@@ -120,8 +142,37 @@ func skipFrames(stream *bufio.Reader, n int) error {
 	return nil
 }
 
-func rollOut(c *client) func() int {
-	const nodes, deployments, replicas = 1000, 100, 50
+func rollOut(apart bool) func(*client) func() int {
+	const deployments, replicas = 100, 50
+	return func(c *client) func() int {
+		addNodes(c, 1000)
+		bound := must(c.typed.CoreV1().Pods("default").Watch(context.Background(), metav1.ListOptions{FieldSelector: "spec.nodeName!="}))
+		return func() int {
+			defer bound.Stop()
+			go repeat(deployments, clients, func(i int) error {
+				d := deployment(fmt.Sprint("app-", i), replicas)
+				if apart {
+					keepApart(d)
+				}
+				return c.post("/apis/apps/v1/namespaces/default/deployments", asProtobuf, encode(asProtobuf, d))
+			})
+			return awaitPods(bound, deployments*replicas, func(*corev1.Pod) bool { return true })
+		}
+	}
+}
+
+// awaitPods returns n once that many pods have been seen to be ready.
+func awaitPods(events watch.Interface, n int, ready func(*corev1.Pod) bool) int {
+	seen := map[string]bool{}
+	for len(seen) < n {
+		if pod := (<-events.ResultChan()).Object.(*corev1.Pod); ready(pod) {
+			seen[pod.Name] = true
+		}
+	}
+	return n
+}
+
+func addNodes(c *client, nodes int) {
 	ctx, core := context.Background(), c.typed.CoreV1()
 	repeat(nodes, clients, func(i int) error {
 		_, err := core.Nodes().Create(ctx, simulatedNode(i), metav1.CreateOptions{})
@@ -135,19 +186,4 @@ func rollOut(c *client) func() int {
 		}
 		return nil
 	})
-	bound := must(core.Pods("default").Watch(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!="}))
-	return func() int {
-		defer bound.Stop()
-		go repeat(deployments, clients, func(i int) error {
-			return c.post("/apis/apps/v1/namespaces/default/deployments", asProtobuf, encode(asProtobuf, deployment(fmt.Sprint("app-", i), replicas)))
-		})
-		seen := map[string]bool{}
-		for e := range bound.ResultChan() {
-			if seen[e.Object.(*corev1.Pod).Name] = true; len(seen) == deployments*replicas {
-				break
-			}
-		}
-		expect("bound pods", len(seen), deployments*replicas)
-		return len(seen)
-	}
 }
