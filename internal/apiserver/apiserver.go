@@ -76,7 +76,6 @@ func New(ctx context.Context, config Config) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	growStack(0)
 	start := time.Now()
 	out := &response{ResponseWriter: w, code: http.StatusOK}
 	w.Header()["Cache-Control"] = []string{"no-cache, private"}
@@ -96,15 +95,6 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.metrics.observe(r, info, endpoint, out.code, time.Since(start))
 	}()
 	s.guarded.ServeHTTP(out, r.WithContext(request.WithRequestInfo(r.Context(), info)))
-}
-
-// growStack gives a request's new goroutine the stack that it will need, while there is next to
-// nothing on it to move. Growing it later, a few times over, took a tenth of a get's time.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [12 << 10]byte
-	return frame[i]
 }
 
 // endpoint returns the endpoint that a path names, or nil.
