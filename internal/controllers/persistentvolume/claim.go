@@ -8,11 +8,13 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
@@ -125,7 +127,9 @@ func findVolume(v *control.View, c *claim) []control.Action {
 	class := storage.ClassOf(v, c)
 	pv := bestOf(v, c, c.Namespace+"/"+c.Name)
 	if pv == nil && !storage.WaitsForConsumer(class) {
-		pv = bestOf(v, c, "")
+		if pv = bestOf(v, c, ""); pv != nil && isTooNew(v, pv, c) {
+			return nil
+		}
 	}
 	if pv != nil {
 		return bind(c, pv)
@@ -136,6 +140,16 @@ func findVolume(v *control.View, c *claim) []control.Action {
 		}
 	}
 	return provision(c, class)
+}
+
+// firstRefusal is how long a new volume is kept from the claims that were already waiting.
+const firstRefusal = 3 * time.Second
+
+// isTooNew lets a manifest that holds a volume and then its claim bind the two to each other, though
+// someone else's claim would fit. On stock that works because waiting claims are seldom looked at again.
+func isTooNew(v *control.View, pv *volume, c *claim) bool {
+	order, _ := resourceversion.CompareResourceVersion(c.ResourceVersion, pv.ResourceVersion)
+	return order < 0 && !v.Reached(pv.CreationTimestamp.Add(firstRefusal))
 }
 
 // bestOf returns the volume that wastes least, of those that point at one claim or at none: that with
