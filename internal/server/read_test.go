@@ -19,6 +19,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
 
 	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/server/servertest"
@@ -155,11 +156,18 @@ func TestShapesAndTransports(t *testing.T) {
 	}
 	partial := must(metadata.NewForConfigOrDie(c.Config).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace("default").List(t.Context(), metav1.ListOptions{}))
 	same(t, big.Labels, partial.Items[0].Labels)
-	if text := send(t, c, "GET", path, nil, "Accept", "application/yaml").body; !strings.Contains(text, "\nkind: ConfigMapList\n") || !strings.Contains(text, "    name: big\n") {
-		t.Errorf("not a YAML list: %.200q", text)
+	must(c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), configMap("small"), metav1.CreateOptions{}))
+	for _, list := range []string{path + "?", path + "?labelSelector=none&"} {
+		var compact, pretty, asYAML corev1.ConfigMapList
+		check(t, json.Unmarshal([]byte(send(t, c, "GET", list, nil).body), &compact))
+		check(t, json.Unmarshal(must(json.Marshal(json.RawMessage(send(t, c, "GET", list+"pretty=true", nil).body))), &pretty))
+		check(t, yaml.UnmarshalStrict([]byte(send(t, c, "GET", list, nil, "Accept", "application/yaml").body), &asYAML))
+		same(t, "ConfigMapList ConfigMapList", pretty.Kind+" "+asYAML.Kind)
+		same(t, compact.Items, pretty.Items)
+		same(t, compact.Items, asYAML.Items)
 	}
-	zipped := send(t, c, "GET", path, nil, "Accept-Encoding", "gzip")
-	same(t, send(t, c, "GET", path, nil).body, string(must(io.ReadAll(must(gzip.NewReader(strings.NewReader(zipped.body)))))))
+	zipped := send(t, c, "GET", path+"/big", nil, "Accept-Encoding", "gzip")
+	same(t, send(t, c, "GET", path+"/big", nil).body, string(must(io.ReadAll(must(gzip.NewReader(strings.NewReader(zipped.body)))))))
 
 	dial := must(websocket.NewConfig("wss"+strings.TrimPrefix(c.URL(), "https")+path+"?watch=1", "https://localhost"))
 	dial.TlsConfig = must(rest.TLSConfigFor(c.Config))

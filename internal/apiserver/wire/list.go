@@ -23,51 +23,39 @@ type List struct {
 
 // WriteList writes a list one item at a time, so that its length costs no memory.
 func (f Format) WriteList(out *Body, list List) error {
-	switch {
-	case f.Media == Protobuf:
+	if f.Media == Protobuf {
 		return list.writeProtobuf(out)
-	case f.Media == JSON && !f.Pretty:
-		return list.writeJSON(out.Append)
 	}
-	var whole []byte // people's formats are made from the whole of it
-	if err := list.writeJSON(func(b []byte) { whole = append(whole, b...) }); err != nil {
-		return err
+	text, name := f.textList(out), "items"
+	if list.Columns != nil {
+		name = "rows"
 	}
-	text, err := f.AppendBody(nil, list.Kind, whole)
-	out.Append(text)
-	return err
-}
-
-func (l List) writeJSON(write func([]byte)) error {
-	metadata, err := json.Marshal(l.Metadata)
+	head, err := json.Marshal(struct {
+		metav1.TypeMeta
+		Metadata metav1.ListMeta                `json:"metadata"`
+		Columns  []metav1.TableColumnDefinition `json:"columnDefinitions,omitempty"`
+	}{metav1.TypeMeta{APIVersion: list.Kind.GroupVersion().String(), Kind: list.Kind.Kind}, list.Metadata, list.Columns})
 	if err != nil {
 		return err
 	}
-	head := fmt.Appendf(typePrefix(l.Kind), `"metadata":%s,`, metadata)
-	if l.Kind.Kind == string(Table) && l.Kind.Group == metav1.GroupName {
-		columns, err := json.Marshal(l.Columns)
-		if err != nil {
-			return err
-		}
-		write(fmt.Appendf(head, `"columnDefinitions":%s,"rows":[`, columns))
-	} else {
-		write(append(head, `"items":[`...))
+	if err := text.begin(head, name); err != nil {
+		return err
 	}
-	implied, next := typePrefix(l.Implied), []byte(",{")
-	start := next[1:]
-	for item, err := range l.Items {
+	implied, empty := typePrefix(list.Implied), true
+	for item, err := range list.Items {
 		if err != nil {
 			return err
 		}
-		rest, found := bytes.CutPrefix(item, implied)
+		fields, found := bytes.CutPrefix(item, implied)
 		if !found {
-			rest = item[1:]
+			fields = item[1:]
 		}
-		write(start)
-		write(rest)
-		start = next
+		if err := text.item(fields, empty); err != nil {
+			return err
+		}
+		empty = false
 	}
-	write([]byte("]}\n"))
+	text.end(empty)
 	return nil
 }
 
