@@ -201,3 +201,25 @@ func TestBothFormsOfDiscoveryAgree(t *testing.T) {
 	same(t, found(true), aggregated)
 	same(t, "Scale true [get patch update] []", aggregated["apps/v1/deployments/scale"])
 }
+
+func TestAWatcherThatStopsReadingIsDroppedAlone(t *testing.T) {
+	t.Parallel()
+	const writes = 30
+	maps := servertest.Start(t, withoutControllers).Client.CoreV1().ConfigMaps("default")
+	stalled, reading := must(maps.Watch(t.Context(), metav1.ListOptions{})), must(maps.Watch(t.Context(), metav1.ListOptions{}))
+	defer reading.Stop()
+	big := must(maps.Create(t.Context(), configMap("big"), metav1.CreateOptions{}))
+	next(reading)
+	for i := range writes {
+		big.BinaryData = map[string][]byte{fmt.Sprint(i): make([]byte, 1000<<10)}
+		big = must(maps.Update(t.Context(), big, metav1.UpdateOptions{}))
+		_, seen := next(reading)
+		same(t, big.ResourceVersion, seen.ResourceVersion)
+	}
+	got := 0
+	for range stalled.ResultChan() {
+		if got++; got > writes {
+			t.Fatal("the server kept every event for a watcher that was not reading")
+		}
+	}
+}
