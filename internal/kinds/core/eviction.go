@@ -79,10 +79,34 @@ func evict(ctx context.Context, w *registry.Write, pod *corev1.Pod, options meta
 	if err != nil {
 		return err
 	}
+	options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
+	if budget == nil {
+		return deleteIfStillFree(ctx, w, options)
+	}
+	return deleteEvicted(ctx, w, options)
+}
+
+// deleteIfStillFree deletes a pod that no budget has paid for, unless it has become one that a budget counts on.
+func deleteIfStillFree(ctx context.Context, w *registry.Write, options metav1.DeleteOptions) error {
+	view := w.Registry.Store.Snapshot()
+	pod := store.Get[*corev1.Pod](view, w.Namespace, w.Name)
+	if pod == nil {
+		return errPodChanged
+	}
+	if budget, err := budgetToCharge(view, pod); budget != nil || err != nil {
+		return errPodChanged
+	}
+	options.Preconditions.ResourceVersion = &pod.ResourceVersion
+	if err := deleteEvicted(ctx, w, options); !apierrors.IsConflict(err) {
+		return err
+	}
+	return errPodChanged
+}
+
+func deleteEvicted(ctx context.Context, w *registry.Write, options metav1.DeleteOptions) error {
 	request := w.Request
 	request.Endpoint, request.Admitted = w.Resource.Endpoint(""), true
-	options.Preconditions = &metav1.Preconditions{UID: &pod.UID}
-	_, err = w.Registry.Delete(ctx, &request, &options)
+	_, err := w.Registry.Delete(ctx, &request, &options)
 	return err
 }
 
