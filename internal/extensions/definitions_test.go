@@ -129,6 +129,23 @@ func TestDeletingADefinitionDeletesItsObjects(t *testing.T) {
 	a.get(widgets).has("{.items}", "[]")
 }
 
+// The collector is off until after a restart, which is as late as it could be.
+func TestADefinitionOutlastsTheDependentsOfItsObjects(t *testing.T) {
+	const maps = "/api/v1/namespaces/default/configmaps"
+	a := start(t, func(c *server.Config) { c.Controllers.CollectGarbage = false })
+	a.define(version(stored, ""))
+	uid := a.do("POST", widgets, widget("owner", "spec: {}")).at("{.metadata.uid}")
+	a.do("POST", maps, `{metadata: {name: owned, ownerReferences: [{apiVersion: example.com/v1, kind: Widget, name: owner, uid: "`+uid+`"}]}}`)
+	a.do("DELETE", widgetsCRD, "")
+	a.awaitGone(widgets + "/owner")
+	a.get(maps + "/owned")
+
+	a.Stop()
+	a = start(t, func(c *server.Config) { c.DataDir = a.DataDir })
+	a.awaitGone(maps + "/owned")
+	a.awaitGone(widgetsCRD)
+}
+
 func TestVersions(t *testing.T) {
 	a := start(t)
 	const size, both = "size: {type: integer}", "size: {type: integer}, shape: {type: string}"

@@ -3,11 +3,15 @@ package custom
 import (
 	"cmp"
 	"context"
+	"slices"
+	"time"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/kinds/apiextensions"
@@ -45,10 +49,43 @@ func (d *Definitions) cleanUp(v *control.View, crd *apiextensions.Definition) []
 		if !empty {
 			return []control.Action{control.Each(deletes...)}
 		}
+		if awaitsCollector(v, crd) {
+			return nil
+		}
 	}
 	return []control.Action{control.Update(crd, func(crd *apiextensions.Definition) {
 		apihelpers.CRDRemoveFinalizer(crd, apiextensionsv1.CustomResourceCleanupFinalizer)
 	})}
+}
+
+// collectorPatience bounds the wait for a garbage collector that is off, or is being refused.
+const collectorPatience = time.Minute
+
+// awaitsCollector reports whether something still names one of crd's objects as its owner. The garbage
+// collector leaves alone what an unknown kind owns, so the definition has to outlast those.
+func awaitsCollector(v *control.View, crd *apiextensions.Definition) bool {
+	kind := schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Status.AcceptedNames.Kind}
+	isOurs := func(ref metav1.OwnerReference) bool {
+		return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == kind
+	}
+	for item := range v.Unwatched().Select(store.Query{}) {
+		if item.Object.GetDeletionTimestamp() != nil || !slices.ContainsFunc(item.Object.GetOwnerReferences(), isOurs) {
+			continue
+		}
+		v.Get(item.Key) // to look again when it changes
+		wait := control.Recall[collectorWait](v)
+		if wait.of != crd.UID {
+			*wait = collectorWait{crd.UID, v.Now()}
+		}
+		return !v.Reached(wait.since.Add(collectorPatience))
+	}
+	return false
+}
+
+// A collectorWait is kept in memory, so that the time for which the server was down doesn't count.
+type collectorWait struct {
+	of    types.UID
+	since time.Time
 }
 
 // delete goes through the version that the object is stored in, served or not, and past admission.
