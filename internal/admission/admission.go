@@ -125,11 +125,11 @@ func New(c Config, deps Deps) (*Chain, error) {
 			}
 		}
 	}
-	// No flag turns this one off: without it, whoever may write a role could give themselves any right.
+	// No flag turns these off: without them, the right to write a role, a policy or a claim would bring others with it.
 	escalation := func(ctx context.Context, w *registry.Write) error {
 		return rbac.CheckEscalation(ctx, deps.Authorizer, w)
 	}
-	mutate, validate, rules := []step{}, []step{escalation}, []hooks.Source{}
+	mutate, validate, rules := []step{}, []step{escalation, requireParamRights(deps.Authorizer), requireClaimRights(deps.Authorizer)}, []hooks.Source{}
 	for _, p := range known {
 		if slices.Contains(c.Enable, p.name) || !p.optional && !slices.Contains(c.Disable, p.name) {
 			mutate, validate = append(mutate, p.mutate), append(validate, p.validate)

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"proa.dev/proa/internal/registry"
@@ -69,6 +70,11 @@ func forbid(w *registry.Write, why string, args ...any) *apierrors.StatusError {
 		name = cmp.Or(w.Object.GetName(), w.Object.GetGenerateName())
 	}
 	return apierrors.NewForbidden(w.Resource.GroupResource(), name, fmt.Errorf(why, args...))
+}
+
+// forbidField is how stock refuses a field that its author lacks the right to set: as invalid.
+func forbidField(w *registry.Write, path, why string) error {
+	return apierrors.NewInvalid(w.Kind.GroupKind(), w.Name, field.ErrorList{field.Forbidden(field.NewPath(path), why)})
 }
 
 // may reports whether the author of a write also has another right.
