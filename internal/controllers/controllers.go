@@ -121,6 +121,14 @@ func table(c Config) []entry {
 	}
 }
 
+// absent lists stock's other controllers. They serve features that proa doesn't have, so they can only be turned off.
+func absent() []string {
+	return []string{
+		"podgroup-protection-controller", "resourcepoolstatusrequest-controller", "selinux-warning-controller",
+		"storageversion-garbage-collector-controller", "storage-version-gc",
+	}
+}
+
 // Enabled returns the controllers that c turns on.
 func Enabled(c Config) ([]control.Controller, error) {
 	if err := c.validate(); err != nil {
@@ -128,8 +136,12 @@ func Enabled(c Config) ([]control.Controller, error) {
 	}
 	entries := table(c)
 	for _, choice := range c.Controllers {
-		name := strings.TrimPrefix(choice, "-")
-		if choice != "*" && !slices.ContainsFunc(entries, func(e entry) bool { return e.called(name) }) {
+		switch name, off := strings.CutPrefix(choice, "-"); {
+		case slices.Contains(absent(), name):
+			if !off {
+				return nil, fmt.Errorf("--controllers: proa has no %s; run kube-controller-manager for it", name)
+			}
+		case choice != "*" && !slices.ContainsFunc(entries, func(e entry) bool { return e.called(name) }):
 			return nil, fmt.Errorf("--controllers: there is no controller %q; --help lists them", name)
 		}
 	}
@@ -168,5 +180,5 @@ func choicesHelp() string {
 	if len(off) > 0 {
 		help += ". Off by default: " + strings.Join(slices.Compact(off), ", ")
 	}
-	return help
+	return help + ". Stock's others, which can only be left out: " + strings.Join(absent(), ", ")
 }

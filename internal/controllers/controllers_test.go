@@ -55,6 +55,7 @@ func TestChoosingControllers(t *testing.T) {
 		"--controllers=-garbagecollector,*":      {"deployment"},
 		"--controllers=deployment":               {"deployment"},
 		"--enable-garbage-collector=false":       {"deployment"},
+		"--controllers=*,-storage-version-gc":    {"deployment", "garbage-collector"},
 		"--controllers=-deployment":              nil,
 	} {
 		controllers, err := configured(args)
@@ -73,6 +74,7 @@ func TestChoosingControllers(t *testing.T) {
 func TestBadFlagsAreNamed(t *testing.T) {
 	for _, args := range []string{
 		"--controllers=*,-deploymnet",
+		"--controllers=selinux-warning-controller",
 		"--max-endpoints-per-slice=0",
 		"--node-cidr-mask-size=8",
 		"--node-monitor-grace-period=0",
