@@ -188,6 +188,9 @@ func (c *cluster) pathOf(target string) string {
 	}
 	if c.resources[m[2]] == "" {
 		for _, list := range must(c.Client.Discovery().ServerPreferredResources()) {
+			if strings.HasPrefix(list.GroupVersion, "metrics.k8s.io/") {
+				continue // it has pods and nodes too
+			}
 			root := "/apis/" + list.GroupVersion
 			if list.GroupVersion == "v1" {
 				root = "/api/v1"
