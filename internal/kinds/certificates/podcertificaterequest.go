@@ -55,8 +55,7 @@ var PodCertificateRequests = registry.Define(registry.Kind[*podRequest]{
 })
 
 const (
-	hour = 3600
-	day  = 24 * hour
+	day = 24 * 3600
 
 	issued = certificatesv1.PodCertificateRequestConditionTypeIssued
 	denied = certificatesv1.PodCertificateRequestConditionTypeDenied
@@ -87,11 +86,7 @@ func validatePodRequest(c check.Check, r, old *podRequest) {
 	holder("pod", spec.PodName, spec.PodUID)
 	holder("serviceAccount", spec.ServiceAccountName, spec.ServiceAccountUID)
 	holder("node", string(spec.NodeName), spec.NodeUID)
-	longest := int32(91 * day)
-	if domain, _, _ := strings.Cut(spec.SignerName, "/"); strings.HasSuffix("."+domain, ".kubernetes.io") {
-		longest = day
-	}
-	check.NilOrBetween(c, "maxExpirationSeconds", spec.MaxExpirationSeconds, hour, longest)
+	podspec.CertificateLife(c, spec.SignerName, spec.MaxExpirationSeconds)
 	for key := range spec.UnverifiedUserAnnotations {
 		c.Add(validation.IsDomainPrefixedKey(c.Path("unverifiedUserAnnotations"), strings.ToLower(key)))
 	}

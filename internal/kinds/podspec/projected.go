@@ -147,12 +147,7 @@ func validateTrustBundle(c check.Check, p *corev1.ClusterTrustBundleProjection) 
 func validatePodCertificate(c check.Check, p *corev1.PodCertificateProjection) {
 	c.Is("signerName", p.SignerName, SignerName)
 	check.OneOf(c, "keyType", p.KeyType, "RSA3072", "RSA4096", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519")
-	const hour, day = 3600, 24 * 3600
-	longest := int32(91 * day)
-	if domain, _, _ := strings.Cut(p.SignerName, "/"); InDomain(domain, "kubernetes.io") {
-		longest = day
-	}
-	check.NilOrBetween(c, "maxExpirationSeconds", p.MaxExpirationSeconds, hour, longest)
+	CertificateLife(c, p.SignerName, p.MaxExpirationSeconds)
 	for key := range p.UserAnnotations {
 		c.Add(validation.IsDomainPrefixedKey(c.Path("userAnnotations"), strings.ToLower(key)))
 	}
@@ -162,6 +157,22 @@ func validatePodCertificate(c check.Check, p *corev1.PodCertificateProjection) {
 	c.IfSet("certificateChainPath", p.CertificateChainPath, projectedPath)
 	if cmp.Or(p.CredentialBundlePath, p.KeyPath, p.CertificateChainPath) == "" {
 		c.Required("", "must set at least one of credentialBundlePath, keyPath and certificateChainPath")
+	}
+}
+
+// CertificateLife checks how long a pod's certificate may be asked to last. The conformance suite matches the messages.
+func CertificateLife(c check.Check, signerName string, seconds *int32) {
+	const name, hour, day = "maxExpirationSeconds", 3600, 24 * 3600
+	longest := int32(91 * day)
+	if domain, _, _ := strings.Cut(signerName, "/"); InDomain(domain, "kubernetes.io") {
+		longest = day
+	}
+	switch {
+	case seconds == nil:
+	case *seconds < hour:
+		c.Invalid(name, *seconds, "if provided, %s must be >= %d", name, hour)
+	case *seconds > longest:
+		c.Invalid(name, *seconds, "if provided, %s must be <= %d", name, longest)
 	}
 }
 
