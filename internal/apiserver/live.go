@@ -55,7 +55,7 @@ func (s *Server) serveLive(w http.ResponseWriter, r *http.Request, info *request
 	if err := c.locate(info); err != nil {
 		return err
 	}
-	if c.format, err = wire.Negotiate(r, wire.Offer{Protobuf: true, Objects: true}); err != nil {
+	if c.format, err = wire.Negotiate(r, wire.Offer{Protobuf: true, Metadata: true, Table: true}); err != nil {
 		return err
 	}
 	subjects, err := c.subjects(l.About)

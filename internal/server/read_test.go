@@ -148,11 +148,16 @@ func TestShapesAndTransports(t *testing.T) {
 	big.Data = map[string]string{"text": strings.Repeat("words ", 100_000)}
 	must(c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), big, metav1.CreateOptions{}))
 
+	const asTable = "application/json;as=Table;v=v1;g=meta.k8s.io"
 	for _, path := range []string{path, path + "/big"} {
 		var table metav1.Table
-		check(t, json.Unmarshal([]byte(send(t, c, "GET", path, nil, "Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").body), &table))
+		check(t, json.Unmarshal([]byte(send(t, c, "GET", path, nil, "Accept", asTable).body), &table))
 		same(t, []any{"big", 1.0}, table.Rows[0].Cells[:2])
 		same(t, len(table.Rows[0].Cells), len(table.ColumnDefinitions))
+	}
+	const reviews, review = "/apis/authentication.k8s.io/v1/selfsubjectreviews", `{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`
+	for accept, code := range map[string]int{asTable: 406, asTable + ",application/json": 201} {
+		same(t, code, send(t, c, "POST", reviews, strings.NewReader(review), "Content-Type", "application/json", "Accept", accept).code)
 	}
 	partial := must(metadata.NewForConfigOrDie(c.Config).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace("default").List(t.Context(), metav1.ListOptions{}))
 	same(t, big.Labels, partial.Items[0].Labels)

@@ -45,7 +45,8 @@ type Format struct {
 // An Offer lists what an endpoint can produce, besides whole objects in JSON and YAML.
 type Offer struct {
 	Protobuf  bool
-	Objects   bool // as Table or Metadata
+	Metadata  bool
+	Table     bool
 	Discovery bool
 }
 
@@ -76,15 +77,15 @@ func (o Offer) format(clause goautoneg.Accept) (f Format, ok bool) {
 		return f, false
 	}
 	f.Shape, f.Version = Shape(clause.Params["as"]), clause.Params["v"]
-	isMeta := o.Objects && clause.Params["g"] == "meta.k8s.io" && (f.Version == "v1" || f.Version == "v1beta1")
+	isMeta := clause.Params["g"] == "meta.k8s.io" && (f.Version == "v1" || f.Version == "v1beta1")
 	switch f.Shape {
 	case Whole:
 		return f, o.Protobuf || f.Media != Protobuf
 	case Table:
-		return f, isMeta && f.Media != Protobuf
+		return f, o.Table && isMeta && f.Media != Protobuf
 	case Metadata, Metadata + "List":
 		f.Shape = Metadata
-		return f, isMeta
+		return f, o.Metadata && isMeta
 	case Discovery:
 		return f, o.Discovery && clause.Params["g"] == "apidiscovery.k8s.io" && f.Version == "v2"
 	}
