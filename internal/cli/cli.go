@@ -102,7 +102,7 @@ func addLogFlags(flags *pflag.FlagSet) func() *slog.Logger {
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "least `level` that is logged: debug, info, warn or error")
 	return func() *slog.Logger {
 		log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-		klog.SetSlogLogger(log)
+		klog.SetSlogLogger(slog.New(libraryHandler{log.Handler()}))
 		return log
 	}
 }
