@@ -125,7 +125,10 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if status := wire.StatusOf(err); status.Code == http.StatusInternalServerError {
-		s.Log.Warn("a request failed", "request", fmt.Sprint(r.Method, " ", r.URL.Path), "error", err)
+		if info.Resource == "secrets" { // an apply that doesn't fit the schema is a 500 that quotes the value
+			status.Message = "withheld"
+		}
+		s.Log.Warn("a request failed", "request", fmt.Sprint(r.Method, " ", r.URL.Path), "error", status.Message)
 	}
 	wire.Fail(w, r, err)
 }

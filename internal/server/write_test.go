@@ -2,6 +2,9 @@ package server_test
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/server/servertest"
 )
 
@@ -188,4 +192,17 @@ func TestDeletingAnIPAddressDoesNotFreeAServicesAddress(t *testing.T) {
 	same(t, "first", must(addresses.Get(t.Context(), "10.96.0.50", metav1.GetOptions{})).Spec.ParentRef.Name)
 	check(t, services.Delete(t.Context(), "first", metav1.DeleteOptions{}))
 	check(t, create("second"))
+}
+
+func TestAMalformedSecretStaysOutOfTheLog(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "log")
+	log := must(os.Create(path))
+	defer log.Close()
+	c := servertest.Start(t, withoutControllers, func(c *server.Config) { c.Log = slog.New(slog.NewTextHandler(log, nil)) })
+	sendText(t, c, "PATCH", "/api/v1/namespaces/default/secrets/s?fieldManager=x", "application/apply-patch+yaml",
+		"{apiVersion: v1, kind: Secret, stringData: {pin: 86753091234}}")
+	if text := string(must(os.ReadFile(path))); !strings.Contains(text, "secrets/s") || strings.Contains(text, "86753091234") {
+		t.Errorf("the log should name the request and not the value:\n%s", text)
+	}
 }
