@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	quantity "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,9 +24,17 @@ import (
 func TestNonsenseIsRefused(t *testing.T) {
 	resources := kinds.BuiltIn(kinds.Config{})
 	r := kindtest.NewRegistry(t, resources)
+	depth := 0
 	filler := randfill.NewWithSeed(1).NilChance(0.4).NumElements(0, 2).SkipFieldsWithPattern(regexp.MustCompile("^ObjectMeta$")).Funcs(
 		func(raw *runtime.RawExtension, _ randfill.Continue) { raw.Raw = []byte(`{}`) },
 		func(q *quantity.Quantity, c randfill.Continue) { q.Set(c.Int63n(4) - 1) },
+		// A schema holds schemas in so many fields that a random one would never end.
+		func(schema *apiextensionsv1.JSONSchemaProps, c randfill.Continue) {
+			if depth++; depth <= 2 {
+				c.FillNoCustom(schema)
+			}
+			depth--
+		},
 	)
 	for _, resource := range resources {
 		if !resource.Stored() || !resource.Endpoint("").Allows("create") {
