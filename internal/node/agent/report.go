@@ -57,7 +57,8 @@ func (w *worker) report(now time.Time) (wakeAt time.Time) {
 	if r.behindSince.IsZero() {
 		r.behindSince = now
 	}
-	if due := r.behindSince.Add(holdBack); w.midStep() && now.Before(due) && !lostReadiness(&w.record.Status, &pod.Status) {
+	urgent := lostReadiness(&w.record.Status, &pod.Status) && !w.midSwap()
+	if due := r.behindSince.Add(holdBack); w.midStep() && now.Before(due) && !urgent {
 		return due
 	}
 	w.writeStatus(&pod.Status)
@@ -73,7 +74,18 @@ func (w *worker) midStep() bool {
 	return busy
 }
 
-// lostReadiness reports a change that never waits, because requests are going to a pod that can't serve them.
+// midSwap reports whether a container is starting in place of one that the spec no longer asks for. The gap is mostly
+// over before any proxy could hear of it, and clients that change an image expect to find the pod still ready.
+func (w *worker) midSwap() bool {
+	for _, c := range w.state.Containers {
+		if c.Busy && (c.Replace || c.Previous != nil && c.Previous.Image != c.Current.Image) {
+			return true
+		}
+	}
+	return false
+}
+
+// lostReadiness reports a change that shouldn't wait, because requests are going to a pod that can't serve them.
 func lostReadiness(before, after *corev1.PodStatus) bool {
 	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
 	return slices.ContainsFunc(before.Conditions, ready) && !slices.ContainsFunc(after.Conditions, ready)
