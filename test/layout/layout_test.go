@@ -4,6 +4,8 @@ package layout
 import (
 	"os"
 	"os/exec"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -11,11 +13,25 @@ import (
 
 const internal = "proa.dev/proa/internal/"
 
-// layers lists the folders of internal from the top down. Imports point down, or stay within a folder.
-var layers = []string{
-	"cli", "machine", "status", "standalone", "testenv", "sandbox", "server", "node",
-	"scheduler", "controllers", "admission", "extensions", "auth", "audit", "encryption", "apiserver", "backup", "informers", "control",
-	"kinds", "registry", "openapi", "ownership", "patch", "store", "join", "pki", "textfile", "version",
+// layers returns the folders of internal from the top down, as the table in docs/architecture.md has them. Imports point
+// down, or stay within a layer. A subfolder that the table names is a layer of its own.
+func layers(t *testing.T) []string {
+	t.Helper()
+	doc, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(doc), "## Layout")
+	var folders []string
+	for _, cell := range regexp.MustCompile(`(?m)^\|[^|]*`).FindAllString(table, -1) {
+		for _, name := range regexp.MustCompile("`(.+?)`").FindAllStringSubmatch(cell, -1) {
+			if _, err := os.Stat("../../internal/" + name[1]); err != nil {
+				t.Errorf("the table of layers names a folder that is gone: %v", err)
+			}
+			folders = append(folders, name[1])
+		}
+	}
+	return folders
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -29,25 +45,28 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
-func folderOf(pkg string) string {
-	rest, ours := strings.CutPrefix(pkg, internal)
-	if !ours {
-		return ""
+// layerOf returns the nearest of layers that holds pkg, or "".
+func layerOf(layers []string, pkg string) string {
+	folder, ours := strings.CutPrefix(pkg, internal)
+	for ; ours && folder != "."; folder = path.Dir(folder) {
+		if slices.Contains(layers, folder) {
+			return folder
+		}
 	}
-	folder, _, _ := strings.Cut(rest, "/")
-	return folder
+	return ""
 }
 
 func TestImportsPointDown(t *testing.T) {
+	layers := layers(t)
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
 		packages := strings.Fields(line)
-		from := folderOf(packages[0])
-		if !slices.Contains(layers, from) {
-			t.Errorf("internal/%s has no place in the list of layers", from)
+		from := layerOf(layers, packages[0])
+		if from == "" {
+			t.Errorf("%s has no place in the table of layers in docs/architecture.md", packages[0])
 			continue
 		}
 		for _, imported := range packages[1:] {
-			switch to := folderOf(imported); {
+			switch to := layerOf(layers, imported); {
 			case to == "" || to == from:
 			case slices.Index(layers, to) < slices.Index(layers, from):
 				t.Errorf("%s imports %s, which is above it", packages[0], imported)
