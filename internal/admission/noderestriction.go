@@ -18,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
+	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/kinds/podspec"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -103,7 +104,7 @@ func podOverreach(w *registry.Write, node string) string {
 }
 
 func mirrorOverreach(w *registry.Write, pod *corev1.Pod, node string) string {
-	if !isMirror(pod) || pod.Spec.NodeName != node {
+	if !core.IsMirror(pod) || pod.Spec.NodeName != node {
 		return "can only create mirror pods that are bound to it"
 	}
 	self, owners := store.Get[*corev1.Node](w.View, "", node), pod.OwnerReferences
@@ -208,7 +209,7 @@ func isForOwnPod(w *registry.Write, request *certificatesv1.PodCertificateReques
 	pod := store.Get[*corev1.Pod](w.View, w.Namespace, spec.PodName)
 	account := store.Get[*corev1.ServiceAccount](w.View, w.Namespace, spec.ServiceAccountName)
 	return w.Operation == registry.Create && self != nil && string(spec.NodeName) == node && spec.NodeUID == self.UID &&
-		pod != nil && pod.UID == spec.PodUID && pod.Spec.NodeName == node && !isMirror(pod) &&
+		pod != nil && pod.UID == spec.PodUID && pod.Spec.NodeName == node && !core.IsMirror(pod) &&
 		account != nil && account.UID == spec.ServiceAccountUID && pod.Spec.ServiceAccountName == account.Name &&
 		slices.ContainsFunc(projections(pod), func(p corev1.VolumeProjection) bool {
 			return p.PodCertificate != nil && p.PodCertificate.SignerName == spec.SignerName

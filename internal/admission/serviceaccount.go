@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 	"k8s.io/utils/ptr"
 
+	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/kinds/podspec"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -19,11 +20,6 @@ const (
 	tokenVolumePrefix = "kube-api-access-"
 	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount"
 )
-
-func isMirror(pod *corev1.Pod) bool {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return mirror
-}
 
 // accountOf returns a pod's service account. A new namespace gets its default one a moment later,
 // and pods need not wait for that.
@@ -40,7 +36,7 @@ func accountOf(w *registry.Write, pod *corev1.Pod) (*corev1.ServiceAccount, erro
 
 // mountServiceAccount gives a pod its account's identity and pull secrets.
 func mountServiceAccount(w *registry.Write, pod *corev1.Pod) error {
-	if isMirror(pod) {
+	if core.IsMirror(pod) {
 		return nil // it must stay as its node wrote it
 	}
 	spec := &pod.Spec
@@ -95,7 +91,7 @@ func tokenVolume() *corev1.ProjectedVolumeSource {
 
 // checkServiceAccount runs after webhooks, which may have changed the account.
 func checkServiceAccount(w *registry.Write, pod *corev1.Pod) error {
-	if isMirror(pod) {
+	if core.IsMirror(pod) {
 		if what := apiReference(pod); what != "" {
 			return forbid(w, "a mirror pod may not reference %s", what)
 		}

@@ -42,7 +42,7 @@ func resized(containers, wanted []corev1.Container) []corev1.Container {
 
 func validateResize(c check.Check, pod, old *corev1.Pod) {
 	podspec.ValidatePod(c, pod)
-	c.Forbid("spec", isMirror(pod), "static pods cannot be resized")
+	c.Forbid("spec", IsMirror(pod), "static pods cannot be resized")
 	c.Forbid("spec", pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows, "windows pods cannot be resized")
 	c = c.Field("spec")
 	class := podspec.QOSClass(&pod.Spec)

@@ -124,7 +124,7 @@ var ephemeralContainers = registry.Part[*corev1.Pod]{
 	Prepare: infallible(preparePod),
 	Validate: func(c check.Check, pod, old *corev1.Pod) {
 		podspec.ValidatePod(c, pod)
-		c.Forbid("spec.ephemeralContainers", isMirror(pod), "static pods do not support ephemeral containers")
+		c.Forbid("spec.ephemeralContainers", IsMirror(pod), "static pods do not support ephemeral containers")
 		byName := map[string]*corev1.EphemeralContainer{}
 		for i, container := range pod.Spec.EphemeralContainers {
 			byName[container.Name] = &pod.Spec.EphemeralContainers[i]
@@ -137,8 +137,8 @@ var ephemeralContainers = registry.Part[*corev1.Pod]{
 	},
 }
 
-// isMirror reports whether a pod only shows one that a node runs from a file of its own.
-func isMirror(pod *corev1.Pod) bool {
+// IsMirror reports whether a pod only shows one that a node runs from a file of its own.
+func IsMirror(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
 }

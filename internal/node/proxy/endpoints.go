@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/network/nft"
+	"proa.dev/proa/internal/node/order"
 )
 
 // A place is where this node is.
@@ -88,7 +89,7 @@ func endpointsOf(all []*discoveryv1.EndpointSlice, f nft.Family, portName string
 	}
 	// An endpoint on its way from one slice to another may be in both.
 	slices.SortFunc(endpoints, func(a, b endpoint) int {
-		return cmp.Or(a.Compare(b.AddrPort), falseFirst(b.ready, a.ready), falseFirst(b.local, a.local))
+		return cmp.Or(a.Compare(b.AddrPort), order.FalseFirst(b.ready, a.ready), order.FalseFirst(b.local, a.local))
 	})
 	return slices.CompactFunc(endpoints, func(a, b endpoint) bool { return a.AddrPort == b.AddrPort })
 }

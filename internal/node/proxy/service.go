@@ -22,6 +22,7 @@ import (
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/order"
 )
 
 // otherProxyLabel hands a Service to the proxy that it names.
@@ -156,20 +157,10 @@ func affinityOf(svc *corev1.Service) time.Duration {
 func rightful(claims []route) route {
 	return slices.MinFunc(claims, func(a, b route) int {
 		return cmp.Or(
-			falseFirst(a.external, b.external), a.created.Compare(b.created), cmp.Compare(a.service, b.service),
-			falseFirst(!a.restricted, !b.restricted), // an address both external and a balancer's keeps its restriction
+			order.FalseFirst(a.external, b.external), a.created.Compare(b.created), cmp.Compare(a.service, b.service),
+			order.FalseFirst(!a.restricted, !b.restricted), // an address both external and a balancer's keeps its restriction
 		)
 	})
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }
 
 // parseAddrs skips what cannot be a destination, such as the cluster IP "None".

@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/lifecycle"
+	"proa.dev/proa/internal/node/order"
 )
 
 // lingers is how long a node stays under pressure after a shortage, so that the scheduler doesn't refill it at once.
@@ -95,7 +96,7 @@ func ParseThresholds(entries []string) (Thresholds, error) {
 		all = append(all, t)
 	}
 	slices.SortStableFunc(all, func(a, b Threshold) int {
-		return falseFirst(a.resource != corev1.ResourceMemory, b.resource != corev1.ResourceMemory)
+		return order.FalseFirst(a.resource != corev1.ResourceMemory, b.resource != corev1.ResourceMemory)
 	})
 	return all, nil
 }
@@ -137,7 +138,7 @@ func (p Pressure) After(crossed Thresholds, now time.Time) Pressure {
 	return next
 }
 
-// Bars returns why the node takes no such pod for now, or "".
+// Bars returns why the node takes no such pod while under pressure, or "".
 func (p Pressure) Bars(pod *corev1.Pod) string {
 	for _, condition := range slices.Sorted(maps.Keys(p)) {
 		// A pod that requests memory has had it set aside.
@@ -169,19 +170,9 @@ func (t Threshold) Victim(candidates []Candidate) (victim *corev1.Pod, message s
 	}
 	first := slices.MinFunc(candidates, func(a, b Candidate) int {
 		return cmp.Or(
-			falseFirst(excess(a) <= 0, excess(b) <= 0),
+			order.FalseFirst(excess(a) <= 0, excess(b) <= 0),
 			cmp.Compare(scheduling.PodPriority(a.Pod), scheduling.PodPriority(b.Pod)),
 			cmp.Compare(excess(b), excess(a)))
 	})
 	return first.Pod, fmt.Sprintf("The node was low on resource: %s. The pod was using %d.", t.resource, ptr.Deref(t.usage(first.Usage), 0))
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }
