@@ -16,15 +16,14 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/klog/v2"
 
 	"proa.dev/proa/internal/cli/configfile"
+	"proa.dev/proa/internal/cli/liblog"
 	"proa.dev/proa/internal/version"
 )
 
 // Main runs the command in os.Args and returns the exit code.
 func Main() int {
-	runInternalProcess()
 	// kubectl has flags and signal handling of its own, so it gets the process before ours are set up.
 	if filepath.Base(os.Args[0]) == "kubectl" {
 		return runKubectl(os.Args[1:])
@@ -32,6 +31,8 @@ func Main() int {
 	if len(os.Args) > 1 && os.Args[1] == "kubectl" {
 		return runKubectl(os.Args[2:])
 	}
+	liblog.Route(slog.New(slog.NewTextHandler(os.Stderr, nil))) // for processes that have no --log-level
+	runInternalProcess()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
@@ -99,10 +100,10 @@ func usage(check cobra.PositionalArgs) cobra.PositionalArgs {
 // addLogFlags returns a function that, once flags are parsed, makes the logger. Libraries log through it too.
 func addLogFlags(flags *pflag.FlagSet) func() *slog.Logger {
 	var level slog.Level
-	flags.TextVar(&level, "log-level", slog.LevelInfo, "least `level` that is logged: debug, info, warn or error")
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "least `level` that is logged: debug (which may quote Secrets), info, warn or error")
 	return func() *slog.Logger {
 		log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-		klog.SetSlogLogger(slog.New(libraryHandler{log.Handler()}))
+		liblog.Route(log)
 		return log
 	}
 }

@@ -73,7 +73,7 @@ func (r *Recorder) Run(ctx context.Context) {
 					return
 				case o := <-r.queue:
 					if err := o.by.Do(ctx, o.action()); err != nil && !isStale(err) && ctx.Err() == nil {
-						r.log.Warn("an event was not recorded", "reason", o.Reason, "error", err)
+						r.log.Warn("an event was not recorded", "reason", o.Reason, Cause(err))
 					}
 				}
 			}

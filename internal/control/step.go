@@ -1,7 +1,9 @@
 package control
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -32,7 +34,7 @@ func (r *Runner) step(t *task, snapshot *store.Snapshot) outcome {
 		err = Protect(func() error { return q.client.Do(r.ctx, actions...) })
 	}
 	if err != nil && !isStale(err) && r.ctx.Err() == nil {
-		r.log.Warn("a controller will try again", "controller", q.Name, "object", t.key.String(), "error", err)
+		r.log.Warn("a controller will try again", "controller", q.Name, "object", t.key.String(), Cause(err))
 	}
 	return outcome{err, v.wake, planning, time.Since(start)}
 }
@@ -76,6 +78,16 @@ func (r *Runner) reads(t *task, e *store.Event) bool {
 		}
 	}
 	return false
+}
+
+// Cause returns a failed write's error for the log. If any part of it has a form for logs, as a webhook's refusal does,
+// that stands for the whole.
+func Cause(err error) slog.Attr {
+	var discreet slog.LogValuer
+	if errors.As(err, &discreet) {
+		return slog.Any("error", discreet)
+	}
+	return slog.Any("error", err)
 }
 
 // Protect turns a panic into an error, so that one odd object can't stop the cluster.

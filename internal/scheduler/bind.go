@@ -98,7 +98,7 @@ func (s *scheduler) turnAway(ctx context.Context, e *entry, refusal *placement.R
 	s.changes |= s.cluster.Nominate(e.pod, refusal.Nominated)
 	actions := append(report(e.pod, corev1.PodReasonUnschedulable, refusal.Message, refusal.Nominated), refusal.Release...)
 	s.write(ctx, e, append(actions, preempt(e.pod, refusal)...), func(err error) {
-		s.log.Warn("the scheduler will try again", "namespace", e.pod.Namespace, "pod", e.pod.Name, "error", err)
+		s.log.Warn("the scheduler will try again", "namespace", e.pod.Namespace, "pod", e.pod.Name, control.Cause(err))
 		s.retry(e)
 	})
 }

@@ -18,7 +18,10 @@ import (
 // run applies d to a write. Its warnings go to the client, and its annotations to the audit log.
 func (d dispatch) run(ctx context.Context, w *registry.Write) error {
 	ctx = warning.WithWarningRecorder(ctx, &warnings{to: w})
-	return admission.WithAudit(d).(admission.MutationInterface).Admit(ctx, attributesOf(w), forms{w})
+	if err := admission.WithAudit(d).(admission.MutationInterface).Admit(ctx, attributesOf(w), forms{w}); err != nil {
+		return refusal{err}
+	}
+	return nil
 }
 
 // Handles implements admission.Interface.
