@@ -63,7 +63,10 @@ func (a *agent) followStaticPods(ctx context.Context) (complete bool) {
 		for {
 			select {
 			case <-watcher.Events:
-			case <-watcher.Errors: // events were lost, and the folder is read whole anyway
+			case err := <-watcher.Errors: // events were lost, and the folder is read whole anyway
+				if err != nil {
+					a.Log.Debug("the watch of --pod-manifest-path failed", "error", err)
+				}
 			}
 			if !sleep(ctx, 20*time.Millisecond) { // an editor saves in several steps
 				return

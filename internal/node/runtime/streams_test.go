@@ -82,7 +82,9 @@ func TestStreams(t *testing.T) {
 		}()
 		eventually(t, "it runs", func() bool { return strings.Contains(n.exec(t, id, "ps"), "666") })
 		leave()
-		<-left
+		if err := <-left; !errors.Is(err, context.Canceled) {
+			t.Errorf("the stream ended with %v, before its client left", err)
+		}
 		eventually(t, "it is gone", func() bool { return !strings.Contains(n.exec(t, id, "ps"), "666") })
 	})
 	t.Run("a URL is secret and works once", func(t *testing.T) {
