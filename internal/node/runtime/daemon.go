@@ -134,7 +134,7 @@ func removeOwnCgroup() error {
 		return err
 	}
 	group := hierarchy.Group(ownCgroup)
-	for range 100 { // the daemon gives up its lock a moment before it is gone
+	for range 1500 { // the daemon gives up its lock before it is gone, on a busy machine by seconds
 		if group.Empty() {
 			return group.Remove()
 		}
