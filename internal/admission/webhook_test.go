@@ -65,7 +65,7 @@ func respond(r *http.Request, request *admissionv1.AdmissionRequest) *admissionv
 		return patch(obj.Annotations["patch"])
 	case "count": // its calls, in an annotation
 		return patch(fmt.Sprintf("[{op: add, path: /metadata/annotations/calls, value: %sI}]", obj.Annotations["calls"]))
-	case "echo": // with the one code that the server logs
+	case "fail": // with the one code that the server logs
 		return &admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusInternalServerError, Message: string(request.Object.Raw)}}
 	case "rewrite":
 		return patch("[{op: replace, path: /command/0, value: other}]")
@@ -86,7 +86,7 @@ func TestAWebhooksReasonIsNotLogged(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "echo"},
 		Webhooks: []registrationv1.ValidatingWebhook{{
 			Name: "echo.example.com", SideEffects: new(registrationv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-			ClientConfig: registrationv1.WebhookClientConfig{URL: new(hook.URL + "/echo"), CABundle: hook.ca},
+			ClientConfig: registrationv1.WebhookClientConfig{URL: new(hook.URL + "/fail"), CABundle: hook.ca},
 			Rules: []registrationv1.RuleWithOperations{{
 				Operations: []registrationv1.OperationType{registrationv1.Create},
 				Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
