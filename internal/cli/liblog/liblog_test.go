@@ -3,6 +3,7 @@ package liblog_test
 import (
 	"errors"
 	"log/slog"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -26,7 +27,7 @@ func logged(t *testing.T, level slog.Level) string {
 
 	parser := request.RequestInfoFactory{APIPrefixes: sets.NewString("api"), GrouplessAPIPrefixes: sets.NewString("api")}
 	for range 2 {
-		if _, err := parser.NewRequestInfo(httptest.NewRequest("GET", "/api/v1/pods?limit="+secret, nil)); err != nil {
+		if _, err := parser.NewRequestInfo(httptest.NewRequest(http.MethodGet, "/api/v1/pods?limit="+secret, nil)); err != nil {
 			t.Fatal(err)
 		}
 	}

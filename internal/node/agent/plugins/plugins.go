@@ -110,7 +110,8 @@ func (w Watcher) Run(ctx context.Context) error {
 		}
 		select {
 		case <-changes.Events:
-		case <-changes.Errors: // events were lost, which a scan makes good
+		case err := <-changes.Errors: // events were lost, which a scan makes good
+			w.Log.Debug("the watch for plugins failed", "error", err)
 		case <-ctx.Done():
 		}
 	}
