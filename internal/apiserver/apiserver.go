@@ -124,11 +124,12 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
-	if status := wire.StatusOf(err); status.Code == http.StatusInternalServerError {
+	if wire.StatusOf(err).Code == http.StatusInternalServerError {
+		cause := err
 		if info.Resource == "secrets" { // an apply that doesn't fit the schema is a 500 that quotes the value
-			status.Message = "withheld"
+			cause = errors.New("withheld")
 		}
-		s.Log.Warn("a request failed", "request", fmt.Sprint(r.Method, " ", r.URL.Path), "error", status.Message)
+		s.Log.Warn("a request failed", "request", fmt.Sprint(r.Method, " ", r.URL.Path), "error", cause)
 	}
 	wire.Fail(w, r, err)
 }
