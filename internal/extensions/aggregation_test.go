@@ -165,6 +165,10 @@ func TestBuiltInGroupsAreRegisteredAndStayLocal(t *testing.T) {
 	for gv := range strings.FieldsSeq("v1 " + a.get("/apis").at("{.groups[1:].versions[*].groupVersion}")) {
 		parsed := must(schema.ParseGroupVersion(gv))
 		name := parsed.Version + "." + parsed.Group
+		if parsed.Group == "metrics.k8s.io" { // the name is left free, for a user's metrics server to take the group over
+			a.send("GET", apiServices+"/"+name, "").refused(404, "not found")
+			continue
+		}
 		a.await(apiServices+"/"+name, condition("Available"), "True Local")
 		if priority := a.get(apiServices + "/" + name).at("{.spec.groupPriorityMinimum}"); len(priority) < len("10000") {
 			t.Errorf("%s has priority %s, as a custom resource would; add it to builtInPriorities", name, priority)
