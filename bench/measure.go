@@ -60,7 +60,6 @@ func (o options) measure(start func(*plane)) (results []result) {
 }
 
 func (o options) time(p *plane, r row) result {
-	log.Printf("%s: %s", p.name, r.name)
 	work := r.prepare(p.client)
 	settle(p.pids())
 	if o.profile != "" && p.name == "proa" {
@@ -68,7 +67,9 @@ func (o options) time(p *plane, r row) result {
 	}
 	began, spent := time.Now(), cpu(p.pids())
 	n := work()
-	return result{r.name, float64(n) / time.Since(began).Seconds(), perSecond, (cpu(p.pids()) - spent) / time.Duration(n)}
+	measured := result{r.name, float64(n) / time.Since(began).Seconds(), perSecond, (cpu(p.pids()) - spent) / time.Duration(n)}
+	log.Printf("%s: %s: %s, %s", p.name, r.name, measured, measured.cpu())
+	return measured
 }
 
 // settle waits for the servers to finish what earlier rows left them to do.

@@ -72,7 +72,7 @@ func measurePods(c *client) []result {
 // startPods returns how long n pods take from their creates until all are Ready.
 func startPods(c *client, name string, n int) time.Duration {
 	ctx, pods := context.Background(), c.typed.CoreV1().Pods("default")
-	events := must(pods.Watch(ctx, metav1.ListOptions{LabelSelector: "group=" + name, TimeoutSeconds: new(int64(300))}))
+	events := c.followPods(func(o *metav1.ListOptions) { o.LabelSelector = "group=" + name })
 	defer events.Stop()
 	began := time.Now()
 	repeat(n, clients, func(i int) error {

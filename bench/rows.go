@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 )
 
 // A row prepares, and returns the work to time. That returns how many operations it did.
@@ -146,7 +148,7 @@ func rollOut(apart bool) func(*client) func() int {
 	const deployments, replicas = 100, 50
 	return func(c *client) func() int {
 		addNodes(c, 1000)
-		bound := must(c.typed.CoreV1().Pods("default").Watch(context.Background(), metav1.ListOptions{FieldSelector: "spec.nodeName!="}))
+		bound := c.followPods(func(o *metav1.ListOptions) { o.FieldSelector = "spec.nodeName!=" })
 		return func() int {
 			defer bound.Stop()
 			go repeat(deployments, clients, func(i int) error {
@@ -159,6 +161,13 @@ func rollOut(apart bool) func(*client) func() int {
 			return awaitPods(bound, deployments*replicas, func(*corev1.Pod) bool { return true })
 		}
 	}
+}
+
+// followPods watches from now on, and resumes if the server drops the watch, as stock does under load.
+func (c *client) followPods(narrow func(*metav1.ListOptions)) watch.Interface {
+	ctx, pods := context.Background(), cache.NewFilteredListWatchFromClient(c.typed.CoreV1().RESTClient(), "pods", "default", narrow)
+	now := must(c.typed.CoreV1().Pods("default").List(ctx, metav1.ListOptions{Limit: 1})).ResourceVersion
+	return must(watchtools.NewRetryWatcherWithContext(ctx, now, pods))
 }
 
 // awaitPods returns n once that many pods have been seen to be ready.
