@@ -8,7 +8,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
+	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -123,25 +126,34 @@ func watchPods(c *client) func() int {
 		streams[i] = must(c.open(http.MethodGet, podsPath+"?watch=1&resourceVersion="+list.ResourceVersion, asProtobuf, "", nil))
 	}
 	return func() int {
-		go repeat(changes, clients, func(i int) error { return patchStatus(c, i, "second") })
-		return changes * repeat(watchers, watchers, func(i int) error {
+		var writing sync.WaitGroup
+		defer writing.Wait()
+		writing.Go(func() { repeat(changes, clients, func(i int) error { return patchStatus(c, i, "second") }) })
+		var delivered atomic.Int64
+		repeat(watchers, watchers, func(i int) error {
 			defer streams[i].Close()
-			return skipFrames(bufio.NewReaderSize(streams[i], 64<<10), changes)
+			got := skipFrames(bufio.NewReaderSize(streams[i], 64<<10), changes)
+			if delivered.Add(int64(got)); got < changes {
+				log.Printf("a watcher was dropped after %d of %d events", got, changes)
+			}
+			return nil
 		})
+		return int(delivered.Load())
 	}
 }
 
-func skipFrames(stream *bufio.Reader, n int) error {
+// skipFrames reads up to n events, and returns how many came before the stream ended.
+func skipFrames(stream *bufio.Reader, n int) int {
 	var size [4]byte
-	for range n {
+	for got := range n {
 		if _, err := io.ReadFull(stream, size[:]); err != nil {
-			return err
+			return got
 		}
 		if _, err := stream.Discard(int(binary.BigEndian.Uint32(size[:]))); err != nil {
-			return err
+			return got
 		}
 	}
-	return nil
+	return n
 }
 
 func rollOut(apart bool) func(*client) func() int {
