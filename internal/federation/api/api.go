@@ -1,5 +1,3 @@
-// Package api holds the three kinds of federation.proa.dev/v1, and the labels and annotations that
-// steer the federation.
 package api
 
 import "k8s.io/apimachinery/pkg/runtime/schema"

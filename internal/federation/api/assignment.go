@@ -8,6 +8,8 @@ import (
 // An Assignment records where one federated object is, and why. Only the hub writes it. It is the
 // ledger for deletion: no copy is deleted unless an Assignment records the copy and the intent.
 // It is not namespaced, so that it can outlive the object's Namespace as a tombstone.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 type Assignment struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -19,6 +21,8 @@ type Assignment struct {
 	// Clusters has an entry for each member that has a copy, or should have one.
 	Clusters []Copy `json:"clusters,omitempty"`
 	// Conditions say why the object is not placed as declared.
+	// +listType=map
+	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
@@ -63,3 +67,13 @@ const (
 	Misplaced   CopyState = "Misplaced"
 	Deleting    CopyState = "Deleting"
 )
+
+// AssignmentList is a list of Assignments.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type AssignmentList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Assignment `json:"items"`
+}

@@ -7,6 +7,8 @@ import (
 )
 
 // A Cluster is a member of the federation.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 type Cluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -42,6 +44,8 @@ const (
 // ClusterStatus is what the hub last learned of a member.
 type ClusterStatus struct {
 	// Conditions holds Ready.
+	// +listType=map
+	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	// Version is the member's Kubernetes version.
 	Version string `json:"version,omitempty"`
@@ -55,3 +59,13 @@ type ClusterStatus struct {
 
 // Ready is the condition of a member that answers, and is the cluster that joined.
 const Ready = "Ready"
+
+// ClusterList is a list of Clusters.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type ClusterList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Cluster `json:"items"`
+}

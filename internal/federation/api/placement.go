@@ -7,6 +7,8 @@ import (
 
 // A Placement says where the objects that name it go. It is not namespaced, so that a Namespace and a
 // cluster-scoped object can name one too.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 type Placement struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -80,4 +82,14 @@ type Target struct {
 	Kind string `json:"kind,omitempty"`
 	// Name is the object's name.
 	Name string `json:"name,omitempty"`
+}
+
+// PlacementList is a list of Placements.
+//
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+type PlacementList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Placement `json:"items"`
 }
