@@ -60,8 +60,8 @@ type Server struct {
 	definitions *custom.Definitions
 	aggregator  *aggregation.Aggregator
 
-	// jobs run from the end of start-up until their context ends. An error from one stops the server.
-	jobs []func(context.Context) error
+	// jobs run on every server, from the end of start-up. See whileLeading for leaderJobs.
+	jobs, leaderJobs []job
 	// closers run last, in reverse order.
 	closers []func() error
 	done    chan struct{}
@@ -174,9 +174,10 @@ func (s *Server) addControllers(context.Context) error {
 	events := control.NewRecorder(s.config.Log)
 	runner := control.NewRunner(s.registry, events, s.config.Log, append(enabled, control.Single("bootstrap", s.essentials), flowschema.New())...)
 	s.metrics.MustRegister(queueMetrics{runner})
-	s.jobs = append(s.jobs, runner.Run, s.holdIdentity, func(ctx context.Context) error { events.Run(ctx); return nil })
+	s.jobs = append(s.jobs, s.lead, s.holdIdentity)
+	s.whileLeading(runner.Run, func(ctx context.Context) error { events.Run(ctx); return nil })
 	if !slices.Contains(s.config.Disable, Scheduler) {
-		s.jobs = append(s.jobs, func(ctx context.Context) error { return scheduler.Run(ctx, s.registry, events, s.config.Log) })
+		s.whileLeading(func(ctx context.Context) error { return scheduler.Run(ctx, s.registry, events, s.config.Log) })
 	}
 	return nil
 }
