@@ -66,6 +66,8 @@ func (c *sandboxes) create() *cobra.Command {
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1, "number of nodes")
 	cmd.Flags().StringVar(&options.Images, "images", "", "`folder` of *.tar images for every node, which stand in for their registries")
 	cmd.Flags().BoolVar(&options.Isolated, "isolated", false, "give the sandbox no link to the machine's network")
+	cmd.Flags().StringArrayVar(&options.ServerArgs, "server-arg", nil, "a `flag` of proa server, as in --server-arg=--event-ttl=5m; repeat it for more")
+	cmd.Flags().StringArrayVar(&options.NodeArgs, "node-arg", nil, "a `flag` of proa node for every node, as in --node-arg=--max-pods=20; repeat it for more")
 	return c.withTimeout(cmd)
 }
 

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -149,17 +148,6 @@ func (s *Sandbox) reexec(name string, args ...string) (*exec.Cmd, error) {
 		Path: program, Args: append([]string{name, s.Dir}, args...), Env: s.environ(), Dir: "/",
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}, err
-}
-
-// command is the proa command that a host runs.
-func (s *Sandbox) command(h *Host) []string {
-	if h == s.control() {
-		return []string{"server", "--data-dir=" + s.path(h.Name), "--listen=" + s.apiAddress(), "--advertise-address=" + h.IP.String()}
-	}
-	return []string{
-		"cluster", "node", "--data-dir=" + s.path(h.Name), "--node-ip=" + h.IP.String(),
-		"--server=" + s.URL(), "--pki-dir=" + s.PKIDir(), "--prefer-imported-images=" + strconv.FormatBool(s.PreferImported),
-	}
 }
 
 // lastWords picks from a log the line that best says why its process ended.

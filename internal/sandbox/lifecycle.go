@@ -31,6 +31,9 @@ type Options struct {
 	Nodes    int
 	Images   string // a folder of *.tar archives for every node, which stand in for their registries
 	Isolated bool   // no link to the machine's network
+
+	// ServerArgs and NodeArgs are more flags for `proa server` and for each node, as in --log-level=debug.
+	ServerArgs, NodeArgs []string
 }
 
 // Create makes a sandbox in the folder root and returns when its nodes are Ready. If it fails, if ctx ends or if this
@@ -64,6 +67,9 @@ func Create(ctx context.Context, root, name string, o Options) (*Sandbox, error)
 func (o Options) check() (archives []string, err error) {
 	if o.Nodes < 0 || o.Nodes > maxNodes {
 		return nil, fmt.Errorf("--nodes is %d; a sandbox takes from 0 to %d", o.Nodes, maxNodes)
+	}
+	if err := errors.Join(checkArgs("--server-arg", o.ServerArgs), checkArgs("--node-arg", o.NodeArgs)); err != nil {
+		return nil, err
 	}
 	if o.Nodes > 0 {
 		err = runtime.Check()
@@ -101,6 +107,7 @@ func (s *Sandbox) reserve(o Options) (*os.File, error) {
 	}
 	defer func() { _ = choosing.Close() }()
 	s.Created, s.Isolated, s.PreferImported = time.Now(), o.Isolated, o.Images != ""
+	s.ServerArgs, s.NodeArgs = o.ServerArgs, o.NodeArgs
 	if s.LAN, err = chooseLAN(root, o.Isolated); err != nil {
 		return nil, err
 	}

@@ -46,6 +46,8 @@ type Sandbox struct {
 	Isolated bool
 	// PreferImported makes imported images stand in for their registries.
 	PreferImported bool
+	ServerArgs     []string
+	NodeArgs       []string
 	LAN            netip.Prefix
 	Hosts          []*Host // the control plane, then the nodes
 }

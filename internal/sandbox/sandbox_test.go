@@ -195,6 +195,18 @@ func TestNodesReachOutUnderTheMachinesAddress(t *testing.T) {
 	}
 }
 
+func TestSandboxesReachEachOther(t *testing.T) {
+	root := newRoot(t)
+	a, b := create(t, root, "a", Options{Nodes: 1}), create(t, root, "b", Options{Nodes: 1})
+	for from, to := range map[*Sandbox]*Sandbox{a: b, b: a} {
+		for _, host := range from.Hosts {
+			if got, want := ask(host, to.Nodes()[0].IP.String()), "node-1 sees "+to.gateway().String(); got != want {
+				t.Errorf("%s of %s hears %q, want %q", host.Name, from.Name, got, want)
+			}
+		}
+	}
+}
+
 func TestFailedCreateLeavesNothing(t *testing.T) {
 	t.Setenv(faultVariable, "crash")
 	_, err := Create(t.Context(), newRoot(t), "a", Options{Nodes: 2})
@@ -235,6 +247,8 @@ func TestBadInput(t *testing.T) {
 		"can't name a sandbox": {root, "../up", Options{}},
 		"from 0 to 200":        {root, "a", Options{Nodes: -1}},
 		"no *.tar archive":     {root, "a", Options{Images: t.TempDir()}},
+		"give one flag":        {root, "a", Options{NodeArgs: []string{"max-pods=3"}}},
+		"the sandbox chooses":  {root, "a", Options{ServerArgs: []string{"--listen=:1"}}},
 		"a /run of its own":    {"/run/sandboxes", "a", Options{}},
 	} {
 		if _, err := Create(t.Context(), c.root, c.name, c.Options); err == nil || !strings.Contains(err.Error(), want) {

@@ -57,6 +57,9 @@ func machineRoutes() ([]netip.Prefix, error) {
 	return networks, nil
 }
 
+// linkGroup marks the machine's links to sandboxes, so that each one's firewall can let the others in. It spells "proa".
+const linkGroup = 0x70726f61
+
 // connectMachine plugs the machine into the LAN as its gateway. Forwarding stays on afterwards, since other
 // sandboxes and programs may have come to rely on it.
 func (s *Sandbox) connectMachine() error {
@@ -73,10 +76,13 @@ func (s *Sandbox) connectMachine() error {
 	if err := s.plug(s.id(), "machine", s.gateway()); err != nil {
 		return err
 	}
+	if err := netlink.LinkSetGroup(named(s.id()), linkGroup); err != nil {
+		return fmt.Errorf("set the group of link %s: %w", s.id(), err)
+	}
 	return enableForwarding()
 }
 
-// addFirewall lets the sandbox out under the machine's address, and lets no other machine in.
+// addFirewall lets the sandbox out under the machine's address, and lets in only the machine and its other sandboxes.
 func (s *Sandbox) addFirewall() error {
 	onLink := func(key expr.MetaKey) []expr.Any {
 		name := make([]byte, unix.IFNAMSIZ)
@@ -84,7 +90,9 @@ func (s *Sandbox) addFirewall() error {
 		return []expr.Any{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Register: 1, Data: name}}
 	}
 	none := make([]byte, 4)
-	unrequested := []expr.Any{
+	strangers := []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyIIFGROUP, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binaryutil.NativeEndian.PutUint32(linkGroup)},
 		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
 		&expr.Bitwise{
 			SourceRegister: 1, DestRegister: 1, Len: 4, Xor: none,
@@ -101,7 +109,7 @@ func (s *Sandbox) addFirewall() error {
 	rule(nftables.Chain{Name: "out", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource},
 		onLink(expr.MetaKeyIIFNAME), &expr.Masq{})
 	rule(nftables.Chain{Name: "in", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter},
-		append(onLink(expr.MetaKeyOIFNAME), unrequested...), &expr.Verdict{Kind: expr.VerdictDrop})
+		append(onLink(expr.MetaKeyOIFNAME), strangers...), &expr.Verdict{Kind: expr.VerdictDrop})
 	return nft.Flush()
 }
 
