@@ -31,6 +31,9 @@ func Main() int {
 	if len(os.Args) > 1 && os.Args[1] == "kubectl" {
 		return runKubectl(os.Args[2:])
 	}
+	if len(os.Args) > 3 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) && os.Args[2] == "kubectl" {
+		return runKubectl(append([]string{os.Args[1]}, os.Args[3:]...)) // a shell asks how to complete `proa kubectl …`
+	}
 	liblog.Route(slog.New(slog.NewTextHandler(os.Stderr, nil))) // for processes that have no --log-level
 	runInternalProcess()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
@@ -46,7 +49,7 @@ func Main() int {
 func rootCommand() *cobra.Command {
 	root := group("proa", "Kubernetes in one binary",
 		writesConfig(upCommand()), writesConfig(serverCommand()), writesConfig(nodeCommand()), writesConfig(proxyCommand()),
-		tokenCommand(), statusCommand(), doctorCommand(), resetCommand(), backupCommand(), restoreCommand(),
+		tokenCommand(), statusCommand(), doctorCommand(), installCommand(), resetCommand(), backupCommand(), restoreCommand(),
 		kubectlCommand(), clusterCommand(), imageCommand(), kubeconfigCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	config := root.PersistentFlags().String("config", "", "YAML `file` whose keys are this command's flags; the command line wins")

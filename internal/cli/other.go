@@ -16,6 +16,7 @@ func imageCommand() *cobra.Command   { return linuxOnly("image") }
 func nodeCommand() *cobra.Command    { return linuxOnly("node") }
 func proxyCommand() *cobra.Command   { return linuxOnly("proxy") }
 func doctorCommand() *cobra.Command  { return linuxOnly("doctor") }
+func installCommand() *cobra.Command { return linuxOnly("install") }
 func resetCommand() *cobra.Command   { return linuxOnly("reset") }
 
 func linuxOnly(name string) *cobra.Command {

@@ -21,10 +21,12 @@ func serverCommand() *cobra.Command {
 	logger := addLogFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = logger()
+		ready := notifier(config.Log)
 		running, err := server.Start(cmd.Context(), config)
 		if err != nil {
 			return err
 		}
+		ready()
 		printNextSteps(cmd.OutOrStdout(), "The control plane is ready at "+running.URL()+".", config.DataDir, "kubectl get namespaces")
 		return running.Wait()
 	}

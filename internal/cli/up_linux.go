@@ -32,7 +32,7 @@ func upCommand() *cobra.Command {
 	logger := addLogFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		control.Log = logger()
-		machine.Log = control.Log
+		machine.Log, machine.Started = control.Log, notifier(control.Log)
 		control.Disable, machine.Disable = shareDisabled(control.Disable)
 		return standalone.Up(cmd.Context(), control, machine, func(url string) {
 			printNextSteps(cmd.OutOrStdout(), "The cluster is ready at "+url+". Ctrl-C stops proa and leaves pods running.", control.DataDir,
@@ -55,6 +55,7 @@ func nodeCommand() *cobra.Command {
 	logger := addLogFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = logger()
+		config.Started = notifier(config.Log)
 		return standalone.Join(cmd.Context(), config, *dataDir, *url, *token)
 	}
 	return cmd

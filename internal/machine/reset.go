@@ -30,46 +30,76 @@ type Reset struct {
 	Confirm func(paths []string) error
 }
 
-// Run stops the pods, takes down their volumes and network, and deletes proa's files. Others' files in the same
-// folders stay.
+// Run stops the service and the pods, takes down their volumes and network, and deletes proa's files. Others' files
+// in the same folders stay.
 func (r Reset) Run(ctx context.Context) error {
 	r.DataDir, r.RunDir = realPath(r.DataDir), realPath(r.RunDir)
 	nodeDir := standalone.NodeDir(r.DataDir)
-	var data []string
-	if lock, err := pebble.Lock(r.DataDir); err == nil {
-		defer lock.Close()
+	var data, settings []string
+	if len(present(r.DataDir, "format", "lock")) == 2 { // others have files named format too
 		data = present(r.DataDir, "admin.kubeconfig", "super-admin.kubeconfig", "pki", "db", "lock", "format")
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	}
+	made, err := standalone.Made(nodeDir)
+	if err != nil {
 		return err
 	}
 	isNode := len(present(nodeDir, standalone.LockFile)) > 0
-	if !isNode && data == nil {
-		return fmt.Errorf("%s holds nothing of proa's; name the cluster's folder with --data-dir", r.DataDir)
-	}
 	if isNode {
 		if err := r.checkRunDir(); err != nil {
 			return err
 		}
-		for _, dir := range []string{nodeDir, r.RunDir} {
-			lock, err := standalone.Claim(dir)
-			if err != nil {
-				return err
-			}
-			defer lock.Close()
-		}
 		data = slices.Insert(data, 0, nodeDir)
 	}
-	if r.KeepData {
-		data = nil
-	} else if err := r.Confirm(data); err != nil {
-		return err
+	service, installed := serviceOf(r.DataDir)
+	if installed {
+		settings = []string{service.Settings()}
+	} else if data == nil {
+		return fmt.Errorf("%s holds nothing of proa's; name the cluster's folder with --data-dir", r.DataDir)
+	} else if err := r.holding(isNode, func() error { return nil }); err != nil {
+		return err // before the question, which would be in vain
 	}
-	if isNode {
-		if err := r.takeDownNode(ctx, nodeDir); err != nil {
+	if !r.KeepData {
+		if err := r.Confirm(slices.Concat(data, made, settings)); err != nil {
 			return err
 		}
 	}
-	return removeFrom(r.DataDir, data)
+	if installed {
+		if err := service.remove(ctx); err != nil {
+			return err
+		}
+	}
+	return r.holding(isNode, func() (err error) {
+		if isNode {
+			err = r.takeDownNode(ctx, nodeDir, made)
+		}
+		if err != nil || r.KeepData {
+			return err
+		}
+		return remove(slices.Concat(made, data, settings))
+	})
+}
+
+// holding runs work while no proa can use the folders, and fails if one does.
+func (r Reset) holding(isNode bool, work func() error) error {
+	if lock, err := pebble.Lock(r.DataDir); err == nil {
+		defer lock.Close()
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if !isNode {
+		return work()
+	}
+	if err := os.MkdirAll(r.RunDir, 0o711); err != nil { // a reboot empties /run
+		return err
+	}
+	for _, dir := range []string{standalone.NodeDir(r.DataDir), r.RunDir} {
+		lock, err := standalone.Claim(dir)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+	}
+	return work()
 }
 
 func (r Reset) checkRunDir() error {
@@ -79,10 +109,10 @@ func (r Reset) checkRunDir() error {
 	if entries, _ := os.ReadDir(r.RunDir); len(entries) > 0 && present(r.RunDir, standalone.LockFile) == nil {
 		return fmt.Errorf("%s is not the run folder of a node; name that with --run-dir", r.RunDir)
 	}
-	return os.MkdirAll(r.RunDir, 0o711) // a reboot empties /run
+	return nil
 }
 
-func (r Reset) takeDownNode(ctx context.Context, nodeDir string) error {
+func (r Reset) takeDownNode(ctx context.Context, nodeDir string, made []string) error {
 	config := runtime.Config{Dir: standalone.RuntimeDir(r.DataDir), RunDir: r.RunDir}
 	if other := config.ServedDir(); other != "" && realPath(other) != realPath(config.Dir) {
 		return fmt.Errorf("the pods in %s belong to %s; give the --data-dir and --run-dir of one node", r.RunDir, other)
@@ -90,10 +120,15 @@ func (r Reset) takeDownNode(ctx context.Context, nodeDir string) error {
 	if err := runtime.Shutdown(ctx, config); err != nil {
 		return err
 	}
+	for _, path := range made { // CSI drivers mount there
+		if err := unmountBelow(filepath.Split(path)); err != nil {
+			return err
+		}
+	}
 	if err := errors.Join(unmountBelow(nodeDir, "pods"), unmountBelow(nodeDir, "memory"), network.Remove()); err != nil {
 		return err
 	}
-	return removeFrom(r.RunDir, present(r.RunDir, append(runtime.RunDirEntries(), standalone.LockFile)...))
+	return remove(present(r.RunDir, append(runtime.RunDirEntries(), standalone.LockFile)...))
 }
 
 // unmountBelow takes down the mounts of pods' volumes, which outlast proa as their pods do.
@@ -111,10 +146,10 @@ func unmountBelow(nodeDir, name string) error {
 	return err
 }
 
-// removeFrom deletes paths, and dir if that empties it. It deletes nothing if a file system is mounted in one of them.
-func removeFrom(dir string, paths []string) error {
+// remove deletes paths, and the folders that this empties. It deletes nothing if a file system is mounted in one of them.
+func remove(paths []string) error {
 	for _, path := range paths {
-		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(path))
+		mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(realPath(filepath.Dir(path)), filepath.Base(path))))
 		if err != nil {
 			return err
 		}
@@ -126,8 +161,8 @@ func removeFrom(dir string, paths []string) error {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}
+		_ = syscall.Rmdir(filepath.Dir(path)) // fails while it holds other files
 	}
-	_ = syscall.Rmdir(dir) // fails if it holds others' files
 	return nil
 }
 

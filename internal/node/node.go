@@ -55,6 +55,7 @@ type Config struct {
 	PodNetwork network.Options
 	Proxy      proxy.Options
 	Log        *slog.Logger
+	Started    func() // if set, is called once the runtime is up, whether or not the server answers
 }
 
 // AddFlags registers the node's own settings, under the stock kubelet's names where the job is the same.
@@ -77,6 +78,9 @@ func Run(ctx context.Context, c Config) error {
 	}
 	if err := c.ensureRuntime(ctx); err != nil {
 		return err
+	}
+	if c.Started != nil {
+		c.Started()
 	}
 	api := rest.CopyConfig(c.Agent)
 	api.Wrap(watch.Redial(slog.New(slog.DiscardHandler))) // the lease's renewal says that the server is away

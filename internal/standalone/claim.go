@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"proa.dev/proa/internal/node"
 )
 
 // LockFile is in a node's folder and in its run folder. It marks them as proa's, and a running node holds it.
@@ -26,7 +28,8 @@ func Claim(dir string) (*os.File, error) {
 }
 
 // withFolders makes a node's folders, and holds them while work runs.
-func withFolders(dir, runDir string, work func() error) error {
+func withFolders(machine node.Config, work func() error) error {
+	dir, runDir := machine.Dir, machine.RunDir
 	if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.MkdirAll(dir, 0o700), os.MkdirAll(runDir, 0o711)); err != nil {
 		return fmt.Errorf("make the node's folders: %w; pick others with --data-dir and --run-dir", err)
 	}
@@ -36,6 +39,9 @@ func withFolders(dir, runDir string, work func() error) error {
 			return err
 		}
 		defer lock.Close()
+	}
+	if err := noteMade(machine); err != nil {
+		return err
 	}
 	return work()
 }

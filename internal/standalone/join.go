@@ -16,7 +16,7 @@ func Join(ctx context.Context, machine node.Config, dataDir, url, token string) 
 	if err := complete(&machine, dataDir); err != nil {
 		return err
 	}
-	return unlessStopped(ctx, withFolders(machine.Dir, machine.RunDir, func() error {
+	return unlessStopped(ctx, withFolders(machine, func() error {
 		member, err := join.Join(ctx, join.Config{
 			Server: url, Token: token, Dir: filepath.Join(machine.Dir, "pki"), Name: machine.Name, IP: machine.IP, Log: machine.Log,
 		})

@@ -106,7 +106,7 @@ func cover(shared, own string) error {
 }
 
 func run(ctx context.Context, machine node.Config) error {
-	return unlessStopped(ctx, withFolders(machine.Dir, machine.RunDir, func() error { return node.Run(ctx, machine) }))
+	return unlessStopped(ctx, withFolders(machine, func() error { return node.Run(ctx, machine) }))
 }
 
 func unlessStopped(ctx context.Context, err error) error {

@@ -15,12 +15,17 @@ const WriteFlag = "write-config-to"
 
 // AddWriteFlag comes after a command's other flags.
 func AddWriteFlag(flags *pflag.FlagSet) {
+	Remember(flags)
+	flags.String(WriteFlag, "", "write these settings to a new `file` for --config, and exit")
+}
+
+// Remember prepares flags for [Text]. It comes before they are parsed.
+func Remember(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if strings.HasSuffix(flag.Value.Type(), "func") {
 			flag.Value = &remembered{Value: flag.Value}
 		}
 	})
-	flags.String(WriteFlag, "", "write these settings to a new `file` for --config, and exit")
 }
 
 // remembered is a flag that calls a function, and so could not otherwise say what it was given.
@@ -32,9 +37,9 @@ type remembered struct {
 func (r *remembered) Set(text string) error { r.text = text; return r.Value.Set(text) }
 func (r *remembered) String() string        { return r.text }
 
-// Write makes a file from which [Apply] sets flags as they are now. Those at their defaults are comments, so that they
+// Text returns a file from which [Apply] sets flags as they are now. Those at their defaults are comments, so that they
 // follow later versions.
-func Write(path string, flags *pflag.FlagSet) (err error) {
+func Text(flags *pflag.FlagSet) (_ []byte, err error) {
 	var text strings.Builder
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if commandLineOnly(flag.Name) || flag.Hidden {
@@ -52,6 +57,12 @@ func Write(path string, flags *pflag.FlagSet) (err error) {
 		}
 		text.WriteString("\n")
 	})
+	return []byte(text.String()), err
+}
+
+// Write puts [Text] in a new file.
+func Write(path string, flags *pflag.FlagSet) error {
+	text, err := Text(flags)
 	if err != nil {
 		return err
 	}
@@ -59,7 +70,7 @@ func Write(path string, flags *pflag.FlagSet) (err error) {
 	if err != nil {
 		return fmt.Errorf("--%s: %w; name a new file in a folder that you can write to", WriteFlag, err)
 	}
-	_, err = file.WriteString(text.String())
+	_, err = file.Write(text)
 	return errors.Join(err, file.Close())
 }
 
