@@ -54,7 +54,7 @@ func (w *worker) tryAdmit(node *corev1.Node) (admit.Outcome, *admit.Refusal) {
 	if refusal != nil {
 		return admit.Never, refusal
 	}
-	return w.ledger.Request(w.wanted, node.Status.Allocatable, w.arrived.send)
+	return w.ledger.Request(w.wanted, node.Status.Allocatable, w.arrived.Send)
 }
 
 // makeRoom ends other pods for a critical one, and reports whether it did.
@@ -82,7 +82,7 @@ func (w *worker) grantResize() {
 	if resize.Busy {
 		return
 	}
-	outcome, refusal := w.ledger.Request(w.wanted, w.node.Load().Status.Allocatable, w.arrived.send)
+	outcome, refusal := w.ledger.Request(w.wanted, w.node.Load().Status.Allocatable, w.arrived.Send)
 	if outcome == admit.Granted {
 		w.pod, *resize = w.wanted, lifecycle.Resize{Due: true}
 		w.state.Volumes.Stale = true

@@ -34,6 +34,7 @@ import (
 	"proa.dev/proa/internal/node/agent/objects"
 	"proa.dev/proa/internal/node/agent/stats"
 	"proa.dev/proa/internal/node/agent/volume"
+	"proa.dev/proa/internal/node/wake"
 )
 
 type agent struct {
@@ -54,9 +55,9 @@ type agent struct {
 
 	node        atomic.Pointer[corev1.Node] // the API server's copy or, until there is one, our own
 	pressure    atomic.Pointer[evict.Pressure]
-	nodeChanged signal
+	nodeChanged wake.Signal
 	nodeSeen    broadcast // the watch has brought a new version
-	podsStarted signal
+	podsStarted wake.Signal
 	running     sync.WaitGroup // every goroutine that Run waits for
 
 	mu      sync.Mutex
@@ -72,7 +73,7 @@ func Run(ctx context.Context, c Config) error {
 	c.Options = c.Options.withDefaults()
 	c.LogDir = cmp.Or(c.LogDir, filepath.Join(c.Dir, "logs"))
 	c.RootDir = cmp.Or(c.RootDir, filepath.Join(c.Dir, "kubelet"))
-	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: newSignal(), podsStarted: newSignal()}
+	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: wake.New(), podsStarted: wake.New()}
 	var err error
 	if a.settings, err = c.Options.parse(); err != nil {
 		return err

@@ -29,14 +29,14 @@ type extensions struct {
 // openExtensions reads what plugins hold for pods. It comes before the node's first status, which must list their volumes.
 func (a *agent) openExtensions() (err error) {
 	notes := filepath.Join(a.Dir, "plugins")
-	node := csi.Node{Get: a.node.Load, Await: a.awaitNode, Report: a.nodeChanged.send, Label: func(ctx context.Context, labels map[string]string) error {
+	node := csi.Node{Get: a.node.Load, Await: a.awaitNode, Report: a.nodeChanged.Send, Label: func(ctx context.Context, labels map[string]string) error {
 		_, err := a.markNode(ctx, labels, nil)
 		return err
 	}}
 	if a.csi, err = csi.Open(a.Client, node, &a.registry, a.RootDir, filepath.Join(notes, "csi")); err != nil {
 		return err
 	}
-	if a.devices, err = devices.Open(filepath.Join(notes, "devices"), a.nodeChanged.send); err != nil {
+	if a.devices, err = devices.Open(filepath.Join(notes, "devices"), a.nodeChanged.Send); err != nil {
 		return err
 	}
 	a.dra, err = dra.Open(a.Client, a.Name, &a.registry, filepath.Join(notes, "dra"))

@@ -19,6 +19,7 @@ import (
 	"proa.dev/proa/internal/node/agent/server"
 	"proa.dev/proa/internal/node/agent/stats"
 	"proa.dev/proa/internal/node/agent/translate"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // housekeepingPeriod paces the only sampling that the agent does. No event says that a log or a disk has filled up.
@@ -26,13 +27,13 @@ const housekeepingPeriod = 10 * time.Second
 
 // keepHouse rotates logs and evicts pods. It rests while the node has neither pods nor pressure.
 func (a *agent) keepHouse(ctx context.Context) {
-	for sleep(ctx, housekeepingPeriod) {
+	for wake.Sleep(ctx, housekeepingPeriod) {
 		pods := a.livePods()
 		if err := errors.Join(a.rotateLogs(ctx, pods), a.evict(ctx, pods)); err != nil && ctx.Err() == nil {
 			a.Log.Warn("housekeeping failed", "error", err)
 		}
 		if len(a.allWorkers()) == 0 && len(*a.pressure.Load()) == 0 {
-			a.podsStarted.wait(ctx, time.Time{})
+			a.podsStarted.Wait(ctx, time.Time{})
 		}
 	}
 }
@@ -112,7 +113,7 @@ func (a *agent) checkPressure(ctx context.Context) (evict.Thresholds, error) {
 		if err := a.access.Collect(ctx, a.runtime, a.images); err != nil {
 			a.Log.Warn("cannot remove unused images", "error", err)
 		}
-		a.nodeChanged.send()
+		a.nodeChanged.Send()
 		node, err = a.stats.Node(ctx)
 	}
 	if err != nil {
@@ -122,7 +123,7 @@ func (a *agent) checkPressure(ctx context.Context) (evict.Thresholds, error) {
 	after := before.After(crossed, time.Now())
 	a.pressure.Store(&after)
 	if !maps.EqualFunc(before, after, func(time.Time, time.Time) bool { return true }) {
-		a.nodeChanged.send()
+		a.nodeChanged.Send()
 	}
 	return crossed, nil
 }

@@ -77,7 +77,7 @@ func (l *launch) create() (id string, err error) {
 		return "", err
 	}
 	puller := images.Puller{
-		Images: w.images, Access: w.access, Pod: l.pod.Pod, Sandbox: sandbox, Secret: w.reader.Secret, Pulled: w.nodeChanged.send,
+		Images: w.images, Access: w.access, Pod: l.pod.Pod, Sandbox: sandbox, Secret: w.reader.Secret, Pulled: w.nodeChanged.Send,
 		Event: func(kind, reason, message string) { w.event(l.fieldPath, kind, reason, message) },
 	}
 	image, err := puller.Ensure(w.life, l.spec.Image, l.spec.ImagePullPolicy)

@@ -85,7 +85,7 @@ func (a *agent) reclaimVolumes(ctx context.Context) {
 			_, unsent := a.markNode(ctx, nil, answers)
 			return errors.Join(err, unsent)
 		})
-		next.wait(ctx, time.Time{})
+		next.Wait(ctx, time.Time{})
 	}
 }
 
@@ -110,7 +110,7 @@ func (a *agent) keepNode(ctx context.Context) {
 		if report.trouble != "" { // a runtime doesn't say when its network plugin has arrived
 			again = time.Now().Add(time.Second)
 		}
-		if !a.nodeChanged.wait(ctx, again) {
+		if !a.nodeChanged.Wait(ctx, again) {
 			return
 		}
 	}
@@ -122,7 +122,7 @@ func (a *agent) watchNode(ctx context.Context) {
 	})
 	changed := func(object any) {
 		a.node.Store(object.(*corev1.Node))
-		a.nodeChanged.send()
+		a.nodeChanged.Send()
 		a.nodeSeen.send()
 	}
 	// Neither call fails before the informer has run.

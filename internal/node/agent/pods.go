@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/lifecycle"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // followSources gives each of the node's pods a worker: first those in files, which need no server, and then, once
@@ -106,7 +107,7 @@ func (a *agent) startWorker(ctx context.Context, pod *corev1.Pod, static bool) *
 		defer a.mu.Unlock()
 		delete(a.workers, pod.UID)
 	})
-	a.podsStarted.send()
+	a.podsStarted.Send()
 	return w
 }
 
@@ -163,14 +164,14 @@ func (a *agent) linkedServices(pod *corev1.Pod) []*corev1.Service {
 type inbox struct {
 	mu      sync.Mutex
 	queue   []func()
-	arrived signal
+	arrived wake.Signal
 }
 
 func (in *inbox) post(f func()) {
 	in.mu.Lock()
 	in.queue = append(in.queue, f)
 	in.mu.Unlock()
-	in.arrived.send()
+	in.arrived.Send()
 }
 
 func (in *inbox) drain() {

@@ -18,6 +18,7 @@ import (
 	remote "k8s.io/cri-client/pkg"
 
 	"proa.dev/proa/internal/node/agent/admit"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // runtimeTimeout bounds a call to the runtime. Pulls, hooks and grace periods come on top.
@@ -114,17 +115,17 @@ func (a *agent) followRuntime(ctx context.Context) {
 		}
 		if status.Code(err) == codes.Unimplemented {
 			a.Log.Warn("the container runtime sends no events, so each pod is polled every second; upgrade it")
-			for sleep(ctx, time.Second) {
+			for wake.Sleep(ctx, time.Second) {
 				a.observeAll()
 			}
 			return
 		}
 		a.Log.Warn("lost the container runtime's events; reconnecting", "error", err)
-		a.nodeChanged.send()
+		a.nodeChanged.Send()
 		a.insist(ctx, "reach the container runtime", func() error { return a.revive(ctx) })
 		a.podCIDRsSent.Store(false)
-		a.nodeChanged.send()
-		sleep(ctx, firstRetry) // in case it answers, but drops every stream
+		a.nodeChanged.Send()
+		wake.Sleep(ctx, firstRetry) // in case it answers, but drops every stream
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"proa.dev/proa/internal/node/agent/images"
 	"proa.dev/proa/internal/node/agent/lifecycle"
 	"proa.dev/proa/internal/node/agent/server"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // Reasons for which a container waits. Tools match on them.
@@ -144,7 +145,7 @@ func (w *worker) stop(stop lifecycle.Stop) {
 			grace = max(time.Until(stop.By), lifecycle.MinGrace)
 		}
 		err := w.runtime.StopContainer(w.ctx, id, int64(max(grace, 0).Round(time.Second).Seconds()))
-		if err != nil && !notFound(err) && sleep(w.ctx, time.Second) {
+		if err != nil && !notFound(err) && wake.Sleep(w.ctx, time.Second) {
 			w.event(path, corev1.EventTypeWarning, "FailedKillPod", err.Error())
 		}
 		w.post(func() {

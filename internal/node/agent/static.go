@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"proa.dev/proa/internal/node/agent/lifecycle"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // A static pod comes from a file on the node, and runs whether or not the API server does. The cluster sees it
@@ -68,7 +69,7 @@ func (a *agent) followStaticPods(ctx context.Context) (complete bool) {
 					a.Log.Debug("the watch of --pod-manifest-path failed", "error", err)
 				}
 			}
-			if !sleep(ctx, 20*time.Millisecond) { // an editor saves in several steps
+			if !wake.Sleep(ctx, 20*time.Millisecond) { // an editor saves in several steps
 				return
 			}
 			a.syncStaticPods(ctx, byFile)

@@ -19,6 +19,7 @@ import (
 	"proa.dev/proa/internal/node/agent/server"
 	"proa.dev/proa/internal/node/agent/translate"
 	"proa.dev/proa/internal/node/agent/volume"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // worker runs one pod.
@@ -53,7 +54,7 @@ type worker struct {
 
 func (a *agent) newWorker(ctx context.Context, pod *corev1.Pod, static bool) *worker {
 	w := &worker{
-		agent: a, ctx: ctx, inbox: inbox{arrived: newSignal()}, done: make(chan struct{}), static: static, born: time.Now(),
+		agent: a, ctx: ctx, inbox: inbox{arrived: wake.New()}, done: make(chan struct{}), static: static, born: time.Now(),
 		ref: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		dir: filepath.Join(a.podsDir(), string(pod.UID)),
 		// Log collectors parse this name. A folder's name has 255 bytes, and a pod's may have 253.
@@ -85,7 +86,7 @@ func (w *worker) run(left *remains) {
 			w.insist(w.ctx, "remove pod "+w.ref.Namespace+"/"+w.ref.Name, w.remove)
 			return
 		}
-		if !w.arrived.wait(w.ctx, wakeAt) {
+		if !w.arrived.Wait(w.ctx, wakeAt) {
 			return
 		}
 	}

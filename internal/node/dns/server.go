@@ -21,6 +21,7 @@ import (
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // listenPort is where a rule sends port 53. Holding 53 itself would clash with any resolver on the machine that listens on all addresses.
@@ -53,10 +54,10 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 		server.NotifyStartedFunc = func() { context.AfterFunc(ctx, func() { _ = server.Shutdown() }) }
 		g.Go(server.ActivateAndServe)
 	}
-	loop := watch.NewLoop()
-	table := rules.Table(network.ServiceDNS, loop.Wake)
+	loop := wake.New()
+	table := rules.Table(network.ServiceDNS, loop.Send)
 	table.Put(nft.FamilyOf(c.Address), "all", redirect(c.Address))
-	go network.OnRouteLoss(ctx, loop.Wake)
+	go network.OnRouteLoss(ctx, loop.Send)
 	loop.Run(ctx, c.Log, func() error {
 		return errors.Join(network.ClaimAddress(c.Address), table.Commit(), nft.ForgetFlows(nft.FamilyOf(c.Address), func(f nft.Flow) bool {
 			return f.Asked == netip.AddrPortFrom(c.Address, 53) && f.Reached.Port() != listenPort

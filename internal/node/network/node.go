@@ -16,6 +16,7 @@ import (
 
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // Config describes the node whose pods are to be connected to the rest.
@@ -70,17 +71,17 @@ func (f *RangesFlag) String() string {
 // Run connects this node's pods to other nodes' and to the world, until ctx
 // ends. What it has set up keeps working afterwards.
 func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn) {
-	loop, nodes, table := watch.NewLoop(), cluster.Nodes(), rules.Table(ServiceNetwork, nil)
+	loop, nodes, table := wake.New(), cluster.Nodes(), rules.Table(ServiceNetwork, nil)
 	loaded := nodes.OnChange(func(before, after *corev1.Node) {
 		if before == nil || after == nil || !slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) ||
 			!slices.Equal(before.Status.Addresses, after.Status.Addresses) {
-			loop.Wake()
+			loop.Send()
 		}
 	})
 	if !cache.WaitFor(ctx, "", loaded) {
 		return
 	}
-	go OnRouteLoss(ctx, loop.Wake)
+	go OnRouteLoss(ctx, loop.Send)
 	loop.Run(ctx, c.Log, func() error {
 		links, err := subnets()
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
-	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/wake"
 )
 
 func (r route) reaches(to netip.AddrPort) bool {
@@ -37,7 +37,7 @@ func strandsFlows(before, after route) bool {
 // A mover cuts the UDP flows that do not end at a current endpoint. It has a
 // loop of its own, as a pass over the kernel's flows would hold up the next change.
 type mover struct {
-	loop watch.Loop
+	loop wake.Signal
 
 	mu      sync.Mutex
 	pending map[frontend]route
@@ -48,7 +48,7 @@ func (m *mover) check(routes map[frontend]route) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.Copy(m.pending, routes)
-	m.loop.Wake()
+	m.loop.Send()
 }
 
 func (m *mover) move() error {

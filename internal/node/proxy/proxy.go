@@ -23,6 +23,7 @@ import (
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // Config describes the node that a proxy serves.
@@ -70,7 +71,7 @@ type proxy struct {
 	Config
 	cluster  *watch.Cluster
 	table    *nft.Table
-	loop     watch.Loop
+	loop     wake.Signal
 	health   *health
 	mover    mover
 	families []nft.Family // the kernel's
@@ -99,12 +100,12 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 	}
 	defer health.close()
 	p := &proxy{
-		Config: c, cluster: cluster, loop: watch.NewLoop(), health: health, families: nft.Families(),
-		mover: mover{loop: watch.NewLoop(), pending: map[frontend]route{}},
+		Config: c, cluster: cluster, loop: wake.New(), health: health, families: nft.Families(),
+		mover: mover{loop: wake.New(), pending: map[frontend]route{}},
 		dirty: sets.New[string](), frontends: map[string][]frontend{}, claims: map[frontend][]route{}, suspect: map[frontend]bool{},
 	}
-	p.table = rules.Table(network.ServiceProxy, func() { p.restored.Store(true); p.loop.Wake() })
-	rangesChanged := func() { p.rangesDirty.Store(true); p.loop.Wake() }
+	p.table = rules.Table(network.ServiceProxy, func() { p.restored.Store(true); p.loop.Send() })
+	rangesChanged := func() { p.rangesDirty.Store(true); p.loop.Send() }
 	rangesChanged()
 	go network.OnRouteLoss(ctx, rangesChanged)
 	// Not waited for: a server older than 1.33 has no such kind.
@@ -116,7 +117,7 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 		}),
 		cluster.Nodes().OnChange(func(before, after *corev1.Node) {
 			if cmp.Or(after, before).Name == c.NodeName {
-				p.loop.Wake()
+				p.loop.Send()
 			}
 		}),
 	) {
@@ -132,7 +133,7 @@ func (p *proxy) touch(services ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.dirty.Insert(services...)
-	p.loop.Wake()
+	p.loop.Send()
 }
 
 // sync does work in proportion to what has changed.

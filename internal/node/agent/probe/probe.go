@@ -23,6 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	utilexec "k8s.io/utils/exec"
 	"k8s.io/utils/ptr"
+
+	"proa.dev/proa/internal/node/wake"
 )
 
 const (
@@ -73,7 +75,7 @@ func (t Target) Hook(ctx context.Context, h *corev1.LifecycleHandler) error {
 		_, err := t.get(ctx, h.HTTPGet)
 		return err
 	case h.Sleep != nil:
-		if !sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second) {
+		if !wake.Sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second) {
 			return ctx.Err()
 		}
 		return nil

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"proa.dev/proa/internal/node/wake"
 )
 
 // firstRetry is the pause after an eager probe's first failure. It doubles until it reaches the probe's period.
@@ -35,7 +37,7 @@ func (w Watch) Run(ctx context.Context) {
 		retry = firstRetry
 	}
 	var streak streak
-	for sleep(ctx, time.Until(next)) {
+	for wake.Sleep(ctx, time.Until(next)) {
 		began := time.Now()
 		err := w.Check(ctx, w.Probe)
 		if ctx.Err() != nil {
@@ -71,14 +73,4 @@ func (s *streak) decides(p *corev1.Probe, healthy bool) bool {
 		return s.length == cmp.Or(p.SuccessThreshold, 1)
 	}
 	return s.length == cmp.Or(p.FailureThreshold, 3)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
 }

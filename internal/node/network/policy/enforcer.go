@@ -21,6 +21,7 @@ import (
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
+	"proa.dev/proa/internal/node/wake"
 )
 
 // Config describes the node whose pods are to be isolated.
@@ -35,7 +36,7 @@ type Enforcer struct {
 	Config
 	cluster *watch.Cluster
 	table   *nft.Table
-	loop    watch.Loop
+	loop    wake.Signal
 	// watchPods starts the costly watches, which a cluster without policies never needs.
 	watchPods func() []cache.DoneChecker
 
@@ -51,13 +52,13 @@ type admission struct {
 
 // New returns an enforcer that changes nothing until Run or Admit is called.
 func New(c Config, cluster *watch.Cluster, rules *nft.Conn) *Enforcer {
-	e := &Enforcer{Config: c, cluster: cluster, table: rules.Table(network.ServicePolicy, nil), loop: watch.NewLoop(), admitted: map[netip.Addr]admission{}}
+	e := &Enforcer{Config: c, cluster: cluster, table: rules.Table(network.ServicePolicy, nil), loop: wake.New(), admitted: map[netip.Addr]admission{}}
 	e.watchPods = sync.OnceValue(func() []cache.DoneChecker {
 		return []cache.DoneChecker{
-			cluster.Namespaces().OnChange(func(_, _ *corev1.Namespace) { e.loop.Wake() }),
+			cluster.Namespaces().OnChange(func(_, _ *corev1.Namespace) { e.loop.Send() }),
 			cluster.Pods().OnChange(func(before, after *corev1.Pod) {
 				if !slices.Equal(addressesOf(before), addressesOf(after)) || before != nil && after != nil && !maps.Equal(before.Labels, after.Labels) {
-					e.loop.Wake()
+					e.loop.Send()
 				}
 			}),
 		}
@@ -67,7 +68,7 @@ func New(c Config, cluster *watch.Cluster, rules *nft.Conn) *Enforcer {
 
 // Run follows the API until ctx ends. The rules stay in force afterwards.
 func (e *Enforcer) Run(ctx context.Context) {
-	e.cluster.Policies().OnChange(func(_, _ *networkingv1.NetworkPolicy) { e.loop.Wake() })
+	e.cluster.Policies().OnChange(func(_, _ *networkingv1.NetworkPolicy) { e.loop.Send() })
 	e.loop.Run(ctx, e.Log, func() error { return e.sync(ctx) })
 }
 

@@ -1,5 +1,4 @@
-// Package watch gives a node's network services one shared view of the API, and
-// the loop in which each acts on it.
+// Package watch gives a node's network services one shared view of the API.
 //
 // The view outlasts the server: while that is away, it stays as it was last seen.
 package watch
