@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	leafLifetime      = 365 * 24 * time.Hour
-	authorityLifetime = 10 * leafLifetime
+	leafLifetime = 365 * 24 * time.Hour
 	// skew is how far behind a peer's clock may be and still accept a new certificate.
 	skew = time.Hour
 )
@@ -29,6 +28,7 @@ const (
 type Authority struct {
 	Cert *x509.Certificate
 	Key  crypto.Signer
+	now  func() time.Time
 }
 
 // A Pair is a certificate and its private key.
@@ -38,12 +38,6 @@ type Pair struct {
 
 // TLS returns the pair as crypto/tls takes it.
 func (p Pair) TLS() (tls.Certificate, error) { return tls.X509KeyPair(p.CertPEM, p.KeyPEM) }
-
-// GetCertificate returns the pair as the field of that name in tls.Config takes it.
-func (p Pair) GetCertificate() func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	certificate, err := p.TLS()
-	return func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &certificate, err }
-}
 
 // PEM returns the authority's certificate, which is what its clients trust.
 func (a *Authority) PEM() []byte { return encodeCert(a.Cert.Raw) }
@@ -96,13 +90,16 @@ func (a *Authority) issue(template *x509.Certificate) (Pair, error) {
 // Sign certifies publicKey as template describes it, and returns the certificate as PEM. Unless the template says
 // otherwise it has a random serial number and lasts a year. It never outlasts the authority.
 func (a *Authority) Sign(template *x509.Certificate, publicKey crypto.PublicKey) ([]byte, error) {
-	leaf, now := *template, time.Now()
+	leaf, now := *template, a.now()
 	if now.After(a.Cert.NotAfter) {
 		return nil, fmt.Errorf("certificate authority %q expired on %s; check the clock, or replace the authority",
 			a.Cert.Subject.CommonName, a.Cert.NotAfter.Format(time.DateOnly))
 	}
 	if leaf.NotBefore.IsZero() {
 		leaf.NotBefore = now.Add(-skew)
+	}
+	if leaf.NotBefore.Unix() < 0 { // some TLS libraries refuse a date before 1970
+		leaf.NotBefore = time.Unix(0, 0)
 	}
 	if leaf.NotAfter.IsZero() {
 		leaf.NotAfter = now.Add(leafLifetime)
@@ -124,14 +121,11 @@ func newAuthority(name string) (Pair, error) {
 	if err != nil {
 		return Pair{}, err
 	}
-	now := time.Now()
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: name},
-		NotBefore: now.Add(-skew), NotAfter: now.Add(authorityLifetime),
+	der, err := certifyForever(x509.Certificate{
+		Subject:  pkix.Name{CommonName: name},
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:     true, BasicConstraintsValid: true,
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	}, key)
 	return Pair{CertPEM: encodeCert(der), KeyPEM: keyPEM}, err
 }
 

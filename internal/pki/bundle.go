@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -34,7 +35,10 @@ type Bundle struct {
 
 // Open loads the bundle in dir, creating it if dir is absent or empty. The folder appears whole or not at all, so a
 // missing or unreadable file is damage. That is reported and never repaired: a new key would lock everyone out.
-func Open(dir string) (*Bundle, error) {
+func Open(dir string) (*Bundle, error) { return OpenWith(dir, time.Now) }
+
+// OpenWith is [Open] for authorities that go by another clock.
+func OpenWith(dir string, now func() time.Time) (*Bundle, error) {
 	dir = filepath.Clean(dir)
 	if entries, err := os.ReadDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("open the cluster's keys: %w", err)
@@ -43,7 +47,12 @@ func Open(dir string) (*Bundle, error) {
 			return nil, fmt.Errorf("create the cluster's keys: %w", err)
 		}
 	}
-	return Load(dir)
+	b, err := Load(dir)
+	if err != nil {
+		return nil, err
+	}
+	b.CA.now, b.FrontProxyCA.now = now, now
+	return b, errors.Join(b.CA.extend(filepath.Join(dir, caName+".crt")), b.FrontProxyCA.extend(filepath.Join(dir, frontProxyCAName+".crt")))
 }
 
 // Load is [Open] for a bundle that must exist already.
@@ -73,7 +82,7 @@ func create(dir string) error {
 	}
 	files := map[string][]byte{serviceAccounts: tokenKey}
 	for _, name := range []string{caName, frontProxyCAName} {
-		pair, err := newAuthority("proa-" + name)
+		pair, err := newAuthority(ownPrefix + name)
 		if err != nil {
 			return err
 		}
@@ -98,7 +107,7 @@ func loadAuthority(stem string) (*Authority, error) {
 	if public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool }); !ok || !public.Equal(certs[0].PublicKey) {
 		return nil, fmt.Errorf("%s is not the key of %s", keyPath, certPath)
 	}
-	return &Authority{Cert: certs[0], Key: key}, nil
+	return &Authority{Cert: certs[0], Key: key, now: time.Now}, nil
 }
 
 func loadKey(path string) (crypto.Signer, error) {

@@ -123,7 +123,7 @@ func TestLifetimes(t *testing.T) {
 	if time.Since(leaf.NotBefore) < skew || time.Until(leaf.NotAfter).Round(time.Hour) != leafLifetime {
 		t.Errorf("a leaf lasts from %v to %v, want a back-dated year", leaf.NotBefore, leaf.NotAfter)
 	}
-	if got := sign(time.Now().AddDate(50, 0, 0)).NotAfter; !got.Equal(ca.Cert.NotAfter) {
+	if got := sign(ca.Cert.NotAfter.Add(time.Hour)).NotAfter; !got.Equal(ca.Cert.NotAfter) {
 		t.Errorf("a long leaf ends on %v, want the CA's end, %v", got, ca.Cert.NotAfter)
 	}
 }

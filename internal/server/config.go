@@ -13,9 +13,11 @@ import (
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/utils/clock"
 
 	"proa.dev/proa/internal/admission"
 	"proa.dev/proa/internal/auth"
+	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/controllers"
 )
 
@@ -38,6 +40,10 @@ type Config struct {
 	EventTTL        time.Duration
 	Disable         []string // services to leave to other programs
 
+	ManifestsDir string // applied at each start
+	Backups      backup.Schedule
+	Clock        clock.WithTicker // dates certificates and backups
+
 	Auth        auth.Config
 	Admission   admission.Config
 	Controllers controllers.Config
@@ -59,6 +65,8 @@ func Defaults() Config {
 		Profiling:       true,
 		ShutdownTimeout: time.Minute,
 		EventTTL:        time.Hour,
+		Backups:         backup.DefaultSchedule(),
+		Clock:           clock.RealClock{},
 		Auth:            auth.Defaults(),
 		Admission:       admission.Defaults(),
 		Controllers:     controllers.Defaults(),
@@ -88,6 +96,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.ShutdownTimeout, "shutdown-timeout", c.ShutdownTimeout, "how long a shutdown waits for the requests in flight")
 	flags.DurationVar(&c.EventTTL, "event-ttl", c.EventTTL, "how long an Event is kept after it was last written")
 	flags.StringSliceVar(&c.Disable, "disable", c.Disable, "`services` to leave to other programs: "+Scheduler)
+	flags.StringVar(&c.ManifestsDir, "manifests-dir", c.ManifestsDir, "`folder` of YAML and JSON files to apply at each start")
+	c.Backups.AddFlags(flags)
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
 	c.Controllers.AddFlags(flags)

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 
 	"proa.dev/proa/internal/auth/authn"
 	"proa.dev/proa/internal/control"
@@ -16,13 +15,7 @@ import (
 func (s *Server) addExtensions(ctx context.Context) error {
 	s.definitions = custom.New(services.Resolver{Store: s.store})
 	s.registry.Custom = s.definitions.Resources
-	s.aggregator = aggregation.New(ctx, s.registry, func() (tls.Certificate, error) {
-		pair, err := s.pki.FrontProxyCA.IssueClient(authn.FrontProxyClient)
-		if err != nil {
-			return tls.Certificate{}, err
-		}
-		return pair.TLS()
-	}, s.config.Log)
+	s.aggregator = aggregation.New(ctx, s.registry, s.pki.FrontProxyCA.RenewingClient(authn.FrontProxyClient).Get, s.config.Log)
 	s.jobs = append(s.jobs, s.aggregator.Run)
 	return nil
 }

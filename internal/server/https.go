@@ -74,26 +74,16 @@ func (s *Server) names() (names []string, addrs []netip.Addr) {
 	return names, addrs
 }
 
-// certificate is issued at each start, so it always has the machine's present addresses.
-func (s *Server) certificate() (tls.Certificate, error) {
-	names, addrs := s.names()
-	pair, err := s.pki.CA.IssueServing("kube-apiserver", names, addrs)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("issue the API server's certificate: %w; check --tls-san", err)
-	}
-	pair.CertPEM = append(pair.CertPEM, s.pki.CA.PEM()...) // a joining node finds the CA here, by its token's pin
-	return pair.TLS()
-}
-
 func (s *Server) serve(handler http.Handler) error {
-	certificate, err := s.certificate()
-	if err != nil {
-		return err
+	names, addrs := s.names() // found at each start, so the certificate has the machine's present addresses
+	certificate := s.pki.CA.RenewingServer("kube-apiserver", names, addrs)
+	if _, err := certificate.Get(); err != nil {
+		return fmt.Errorf("issue the API server's certificate: %w; check --tls-san", err)
 	}
 	s.http = &http.Server{
 		Handler: handler, ConnContext: s.auth.ConnContext,
 		// Auth verifies client certificates, so that a bad one gets a Status and not a failed handshake.
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, GetConfigForClient: batchHTTP2, MinVersion: tls.VersionTLS12},
+		TLSConfig: &tls.Config{GetCertificate: certificate.GetCertificate, ClientAuth: tls.RequestClientCert, GetConfigForClient: batchHTTP2, MinVersion: tls.VersionTLS12},
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: s.config.MaxStreams, MaxReadFrameSize: 256 << 10,
 			SendPingTimeout: 3 * time.Minute, // finds the watches of nodes that lost power
@@ -135,15 +125,8 @@ func (s *Server) connector() (*connect.Connector, error) {
 			return nil, fmt.Errorf("--kubelet-certificate-authority: %s holds no PEM certificate", file)
 		}
 	}
-	pair, err := s.pki.CA.IssueClient(auth.NodeClientUser)
-	if err != nil {
-		return nil, err
-	}
-	identity, err := pair.TLS()
-	if err != nil {
-		return nil, err
-	}
-	connector := connect.New(s.registry, &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS12})
+	identity := s.pki.CA.RenewingClient(auth.NodeClientUser)
+	connector := connect.New(s.registry, &tls.Config{RootCAs: trusted, GetClientCertificate: identity.GetClientCertificate, MinVersion: tls.VersionTLS12})
 	s.closers = append(s.closers, func() error { connector.Close(); return nil })
 	return connector, nil
 }

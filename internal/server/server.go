@@ -78,7 +78,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
-		s.openStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI, s.writeKubeconfigs,
+		s.openStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI,
+		s.scheduleBackups, s.addManifests, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()
@@ -135,7 +136,7 @@ func (s *Server) openStore(context.Context) error {
 		return err
 	}
 	s.closers = append(s.closers, s.store.Close)
-	s.pki, err = pki.Open(filepath.Join(s.config.DataDir, "pki"))
+	s.pki, err = pki.OpenWith(filepath.Join(s.config.DataDir, "pki"), s.config.Clock.Now)
 	return err
 }
 
@@ -162,7 +163,7 @@ func (s *Server) addControllers(context.Context) error {
 	config.RootCA, config.PodRanges = s.pki.CA.PEM(), s.config.PodRanges
 	config.CA, config.Authorizer = s.pki.CA, s.auth.Authorizer()
 	config.Autoscaling.Connect = func() (*rest.Config, error) {
-		return s.pki.RESTConfig(s.URL(), serviceaccount.MakeUsername(metav1.NamespaceSystem, autoscaler.Account))
+		return s.pki.LastingConfig(s.URL(), serviceaccount.MakeUsername(metav1.NamespaceSystem, autoscaler.Account)), nil
 	}
 	config.Reserved.APIServer, config.Reserved.NodePorts = int(s.bound().Port()), s.config.NodePorts
 	enabled, err := controllers.Enabled(config)
@@ -195,16 +196,4 @@ func (s *Server) addAPI(ctx context.Context) error {
 		Live:       metrics.New(ctx, s.registry, streams.Summary, s.config.Log).Resources(),
 		Aggregator: s.aggregator, Address: s.advertised().String(), Metrics: s.metrics, Log: s.config.Log,
 	}))
-}
-
-// writeKubeconfigs comes last, so that whoever finds one finds a server that answers.
-func (s *Server) writeKubeconfigs(context.Context) error {
-	var writes errgroup.Group
-	writes.Go(func() error {
-		return s.pki.WriteKubeconfig(filepath.Join(s.config.DataDir, "admin.kubeconfig"), s.URL(), auth.AdminUser, auth.AdminGroup)
-	})
-	writes.Go(func() error {
-		return s.pki.WriteKubeconfig(filepath.Join(s.config.DataDir, "super-admin.kubeconfig"), s.URL(), auth.SuperAdminUser, "system:masters")
-	})
-	return writes.Wait()
 }

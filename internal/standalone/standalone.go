@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 	watchtools "k8s.io/client-go/tools/watch"
 
+	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/node"
 	"proa.dev/proa/internal/node/runtime"
 	"proa.dev/proa/internal/pki"
@@ -54,9 +55,7 @@ func Up(ctx context.Context, control server.Config, machine node.Config, ready f
 	both.Go(running.Wait)
 	both.Go(func() error {
 		defer stopServer()
-		if err := authorize(&machine, control, running.PKI(), running.URL()); err != nil {
-			return err
-		}
+		authorize(&machine, control, running.PKI(), running.URL())
 		go func() {
 			if err := awaitReady(ctx, machine.Agent, machine.Name); err == nil {
 				ready(running.URL())
@@ -74,9 +73,7 @@ func Node(ctx context.Context, machine node.Config, dataDir string, keys *pki.Bu
 	if err := complete(&machine, dataDir); err != nil {
 		return err
 	}
-	if err := authorize(&machine, server.Defaults(), keys, url); err != nil {
-		return err
-	}
+	authorize(&machine, server.Defaults(), keys, url)
 	if err := cover(machine.Options.RootDir, filepath.Join(dataDir, "kubelet")); err != nil {
 		return fmt.Errorf("give the node its own %s: %w", machine.Options.RootDir, err)
 	}
@@ -163,23 +160,13 @@ func findName(machine *node.Config) (err error) {
 	return nil
 }
 
-// authorize makes machine a member of the cluster. Its credentials live in memory, and are new at every start.
-func authorize(machine *node.Config, control server.Config, keys *pki.Bundle, url string) (err error) {
-	user := "system:node:" + machine.Name
-	if machine.Agent, err = keys.RESTConfig(url, user, "system:nodes"); err != nil {
-		return err
-	}
-	if machine.Network, err = keys.RESTConfig(url, "system:kube-proxy"); err != nil {
-		return err
-	}
-	serving, err := keys.CA.IssueServing(user, []string{machine.Name}, []netip.Addr{machine.IP})
-	if err != nil {
-		return err
-	}
+// authorize makes machine a member of the cluster. Its credentials live in memory, and renew themselves.
+func authorize(machine *node.Config, control server.Config, keys *pki.Bundle, url string) {
+	user := join.NodePrefix + machine.Name
+	machine.Agent, machine.Network = keys.LastingConfig(url, user, "system:nodes"), keys.LastingConfig(url, "system:kube-proxy")
 	machine.ClusterDNS, machine.PodRanges = control.ClusterDNS(), control.PodRanges
 	machine.ClientCA = keys.CA.Pool()
-	machine.ServingCert = serving.GetCertificate()
-	return nil
+	machine.ServingCert = keys.CA.RenewingServer(user, []string{machine.Name}, []netip.Addr{machine.IP}).GetCertificate
 }
 
 func awaitReady(ctx context.Context, config *rest.Config, name string) error {

@@ -61,7 +61,7 @@ func startCluster(t *testing.T) *cluster {
 	ip, user := netip.MustParseAddr(nodeIP), "system:node:"+nodeName
 	c.node = node.Config{
 		Name: nodeName, Dir: t.TempDir(), IP: ip, Agent: c.As(t, user, "system:nodes"), Disable: network.Services(),
-		ServingCert: must(c.PKI().CA.IssueServing(user, []string{nodeName}, []netip.Addr{ip}))(t).GetCertificate(), ClientCA: c.PKI().CA.Pool(),
+		ServingCert: c.PKI().CA.RenewingServer(user, []string{nodeName}, []netip.Addr{ip}).GetCertificate, ClientCA: c.PKI().CA.Pool(),
 		ClusterDNS: netip.MustParseAddr("10.96.0.10"),
 		Runtime:    runtime.Config{Dir: t.TempDir(), RunDir: must(os.MkdirTemp("/run", ""))(t)},
 		Options:    agent.Options{RootDir: must(os.MkdirTemp("/run", ""))(t), StaticPodDir: t.TempDir(), LogMaxSize: "16Ki", EvictionHard: []string{}},

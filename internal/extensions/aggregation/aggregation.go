@@ -25,7 +25,7 @@ import (
 // An Aggregator follows a registry's APIServices.
 type Aggregator struct {
 	registry *registry.Registry
-	identity func() (tls.Certificate, error)
+	identity func() (*tls.Certificate, error)
 	log      *slog.Logger
 	stopping context.Context
 
@@ -40,10 +40,10 @@ type listing struct {
 	groups             *apidiscoveryv2.APIGroupDiscoveryList
 }
 
-// New returns an aggregator that proves itself with identity, which it calls once, if ever. When ctx
+// New returns an aggregator that proves itself with identity, which it calls at each handshake. When ctx
 // ends, so do the watches and streams that it is passing on.
-func New(ctx context.Context, reg *registry.Registry, identity func() (tls.Certificate, error), log *slog.Logger) *Aggregator {
-	a := &Aggregator{registry: reg, identity: sync.OnceValues(identity), log: log, stopping: ctx}
+func New(ctx context.Context, reg *registry.Registry, identity func() (*tls.Certificate, error), log *slog.Logger) *Aggregator {
+	a := &Aggregator{registry: reg, identity: identity, log: log, stopping: ctx}
 	var last map[schema.GroupVersion]*remote
 	a.remotes = store.NewMemo(func(view *store.Snapshot) map[schema.GroupVersion]*remote {
 		now := map[schema.GroupVersion]*remote{}

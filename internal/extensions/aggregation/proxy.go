@@ -42,8 +42,7 @@ func (a *Aggregator) newRemote(s *apiregistration.APIService) *remote {
 		ServerName: s.Spec.Service.Name + "." + s.Spec.Service.Namespace + ".svc", MinVersion: tls.VersionTLS12,
 		InsecureSkipVerify: s.Spec.InsecureSkipTLSVerify,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			identity, err := a.identity()
-			return &identity, err
+			return a.identity()
 		},
 	}
 	if len(s.Spec.CABundle) > 0 {
