@@ -48,6 +48,7 @@ type Kind[T Object] struct {
 	// Answer replaces storing, for kinds that are questions, such as TokenReview. It fills in obj.
 	Answer func(ctx context.Context, w *Write, obj T) error
 	// Restore fills in what protobuf, and so the store, does not keep: the TypeMeta of a nested object.
+	// It must write only where that is missing.
 	Restore func(T)
 	// Unowned are the paths, besides status, that no client comes to own in managedFields.
 	Unowned [][]string

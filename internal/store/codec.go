@@ -37,8 +37,7 @@ func encode(obj Object) ([]byte, error) {
 	if !ok {
 		return nil, fmt.Errorf("%T is neither a built-in type nor unstructured", obj)
 	}
-	data, err := json.Marshal(u.Object)
-	return append([]byte{jsonValue}, data...), err
+	return appendJSON(append(make([]byte, 0, 1024), jsonValue), u.Object)
 }
 
 func (s *Schema) decode(resource string, value []byte) (Object, error) {
@@ -59,43 +58,6 @@ func (s *Schema) decode(resource string, value []byte) (Object, error) {
 		return nil, errors.New("it is encrypted; give the --encryption-provider-config that has its key")
 	}
 	return nil, errors.New("the value is in no format that this version knows")
-}
-
-// freeze returns the value to store for obj, and the item that readers will share.
-//
-// A built-in object is decoded again from that value. Encoding rounds times to seconds and turns
-// empty lists into nil, and memory must hold exactly what a restart would load.
-func (s *Schema) freeze(key Key, obj Object) (*Item, []byte, error) {
-	frozen := ShallowCopy(obj)
-	frozen.SetResourceVersion("")
-	value, err := encode(frozen)
-	if err == nil && value[0] == protobufValue {
-		if frozen, err = s.decode(key.Resource, value); err == nil {
-			shareManagedFields(frozen, obj)
-		}
-	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("encode %s: %w", key, err)
-	}
-	return s.newItem(key.String(), frozen, len(value)), value, nil
-}
-
-// shareManagedFields lets the pods of one template keep a single copy of their largest field.
-func shareManagedFields(dst, src Object) {
-	entries := dst.GetManagedFields()
-	for i, entry := range src.GetManagedFields() {
-		entries[i].FieldsV1 = entry.FieldsV1
-	}
-}
-
-// Same reports whether two objects of one type would be stored as the same bytes.
-func Same(a, b Object) bool {
-	if m, ok := a.(Message); ok && m.Size() != b.(Message).Size() {
-		return false
-	}
-	x, errX := encode(a)
-	y, errY := encode(b)
-	return errX == nil && errY == nil && bytes.Equal(x, y)
 }
 
 // ShallowCopy returns an object whose top-level and metadata fields can be assigned to without

@@ -14,7 +14,8 @@ type Resource struct {
 	Kind    schema.GroupVersionKind
 	New     func() Object
 	Indexes map[string]func(Object) []string
-	// Restore, if set, fills in what protobuf does not keep of an object that has been decoded.
+	// Restore, if set, fills in what protobuf does not keep of an object that has been decoded. It must write
+	// only where something is missing, since the rest may be shared.
 	Restore func(Object)
 }
 

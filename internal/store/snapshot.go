@@ -40,7 +40,7 @@ func SnapshotOf(schema *Schema, objects map[Key]Object) (*Snapshot, error) {
 	}
 	slices.SortFunc(keys, func(a, b Key) int { return strings.Compare(a.String(), b.String()) })
 	for _, key := range keys {
-		item, _, err := schema.freeze(key, objects[key])
+		item, _, err := s.freeze(key, objects[key])
 		if err != nil {
 			return nil, err
 		}

@@ -56,9 +56,13 @@ func (s *Store) load(r Record) error {
 }
 
 func (s *Store) decodeItem(path string, value []byte) (*Item, error) {
-	obj, err := s.schema.decode(ParseKey(path).Resource, value)
+	key := ParseKey(path)
+	obj, err := s.schema.decode(key.Resource, value)
 	if err != nil {
 		return nil, fmt.Errorf("decode the stored object %s: %w", path, err)
+	}
+	if value[0] == protobufValue {
+		obj = s.next.shared(key, path, obj)
 	}
 	return s.schema.newItem(path, obj, len(value)), nil
 }
@@ -105,7 +109,7 @@ func (s *Store) Commit(ctx context.Context, writes ...Write) (*Item, error) {
 			continue
 		}
 		var err error
-		if op.item, op.Value, err = s.schema.freeze(w.Key, w.Object); err != nil {
+		if op.item, op.Value, err = s.Snapshot().freeze(w.Key, w.Object); err != nil {
 			return nil, err
 		}
 		op.Key = op.item.path
@@ -118,7 +122,7 @@ func (s *Store) Commit(ctx context.Context, writes ...Write) (*Item, error) {
 
 // Preview returns obj as Commit would store it, for a dry run.
 func (s *Store) Preview(key Key, obj Object) (*Item, error) {
-	item, _, err := s.schema.freeze(key, obj)
+	item, _, err := s.Snapshot().freeze(key, obj)
 	if err == nil {
 		item.Object.SetResourceVersion(obj.GetResourceVersion())
 	}
@@ -164,6 +168,7 @@ func (s *Store) apply(op Op, revision int64) (event *Event, err error) {
 	}
 	if old != nil {
 		old.checkSeal()
+		old.encodings.Store(nil) // the change log keeps old, and few will ask for it again
 	}
 	if item != nil {
 		item.setRevision(revision)

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
+
+	"proa.dev/proa/internal/store"
 )
 
 // Bare returns obj as it appears inside a body: as a protobuf message with no envelope, or as JSON,
@@ -17,7 +19,7 @@ import (
 func (m Media) Bare(obj runtime.Object) ([]byte, error) {
 	if m != Protobuf {
 		if u, ok := obj.(*unstructured.Unstructured); ok {
-			return json.Marshal(u.Object)
+			return store.MarshalJSON(u.Object)
 		}
 		return json.Marshal(obj)
 	}
