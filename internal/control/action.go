@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"fmt"
+	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,12 +50,33 @@ func Create(obj store.Object) Action { return Action{Verb: VerbCreate, Object: o
 // the meantime, the plan is made again.
 func Update[T store.Object](obj T, edit func(T)) Action { return UpdatePart(obj, "", edit) }
 
-// UpdateStatus is Update through the status subresource.
-func UpdateStatus[T store.Object](obj T, edit func(T)) Action { return UpdatePart(obj, "status", edit) }
+// UpdateStatus is Update through the status subresource. edit must not write to the spec, which is still shared.
+func UpdateStatus[T store.Object](obj T, edit func(T)) Action {
+	return update(obj, copyAllButSpec(obj), "status", edit)
+}
 
 // UpdatePart is Update through a subresource that takes the whole object.
 func UpdatePart[T store.Object](obj T, subresource string, edit func(T)) Action {
-	edited := obj.DeepCopyObject().(T)
+	return update(obj, obj.DeepCopyObject().(T), subresource, edit)
+}
+
+// copyAllButSpec leaves out what is most of an object, since most plans find their status already written.
+func copyAllButSpec[T store.Object](obj T) T {
+	specOf := func(obj T) reflect.Value { return reflect.ValueOf(obj).Elem().FieldByName("Spec") }
+	spec := specOf(obj)
+	if !spec.IsValid() {
+		return obj.DeepCopyObject().(T)
+	}
+	rest := store.ShallowCopy(obj)
+	specOf(rest).SetZero()
+	rest.SetManagedFields(nil)
+	copied := rest.DeepCopyObject().(T)
+	specOf(copied).Set(spec)
+	copied.SetManagedFields(obj.GetManagedFields())
+	return copied
+}
+
+func update[T store.Object](obj, edited T, subresource string, edit func(T)) Action {
 	if edit(edited); store.Same(edited, obj) {
 		return Action{}
 	}

@@ -17,6 +17,7 @@ import (
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers/workload"
 	"proa.dev/proa/internal/store"
+	"proa.dev/proa/internal/store/frozen"
 )
 
 // kubectl rollout history and undo read the revisions.
@@ -152,7 +153,8 @@ func isBookkeeping(annotation string) bool {
 }
 
 func sameTemplate(d *appsv1.Deployment, rs *appsv1.ReplicaSet) bool {
-	return equality.Semantic.DeepEqual(withoutHash(d.Spec.Template), withoutHash(rs.Spec.Template))
+	a, b := withoutHash(d.Spec.Template), withoutHash(rs.Spec.Template)
+	return frozen.Equal(a, b) || equality.Semantic.DeepEqual(a, b) // the second knows that 1Ki is 1024
 }
 
 func withoutHash(template corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
