@@ -77,10 +77,11 @@ func (c Chain) Has(mode string) bool {
 }
 
 func rbacLink(s *store.Store) link {
+	roles := rbac.New()
 	return link{
 		mode: RBAC,
 		authorize: func(_ context.Context, asked authorizer.Attributes) (authorizer.Decision, string, error) {
-			decision, reason := rbac.Authorize(s.Snapshot(), asked)
+			decision, reason := roles.Authorize(s.Snapshot(), asked)
 			return decision, reason, nil
 		},
 		rules: func(who user.Info, namespace string) ([]rbacv1.PolicyRule, error) {

@@ -1,5 +1,5 @@
-// Package rbac decides by roles and bindings. It reads them from the store's indexes on each request,
-// so there is no cache to go stale: a binding counts from the moment that its write returns.
+// Package rbac decides by roles and bindings. It reads them from the request's own snapshot,
+// so nothing goes stale: a binding counts from the moment that its write returns.
 package rbac
 
 import (
@@ -13,20 +13,37 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/utils/lru"
 
 	kinds "proa.dev/proa/internal/kinds/rbac"
 	"proa.dev/proa/internal/store"
 )
 
+// An Authorizer remembers what recent subjects are granted, until any role or binding changes.
+type Authorizer struct {
+	recent *lru.Cache // of remembered, by subject
+}
+
+type remembered struct {
+	revision int64
+	grants   []grant
+}
+
+// New returns an authorizer for the snapshots of one store.
+func New() *Authorizer { return &Authorizer{lru.New(4096)} }
+
 // Authorize allows what a rule bound to the user allows. It never denies: a later authorizer may allow.
-func Authorize(view store.Reader, asked authorizer.Attributes) (authorizer.Decision, string) {
+func (a *Authorizer) Authorize(view *store.Snapshot, asked authorizer.Attributes) (authorizer.Decision, string) {
+	const group = "." + rbacv1.GroupName
+	revision := max(view.Changed("roles"+group), view.Changed("rolebindings"+group), view.Changed("clusterroles"+group), view.Changed("clusterrolebindings"+group))
 	var missing []string
-	for g := range grants(view, asked.GetUser(), asked.GetNamespace()) {
-		rules, err := rulesOf(view, g.role, g.namespace)
-		if err != nil {
-			missing = append(missing, err.Error())
-		} else if Allows(rules, asked) {
-			return authorizer.DecisionAllow, g.String()
+	for s := range subjects(asked.GetUser(), asked.GetNamespace()) {
+		for _, g := range a.grants(view, revision, s) {
+			if g.missing != nil {
+				missing = append(missing, g.missing.Error())
+			} else if Allows(g.rules, asked) {
+				return authorizer.DecisionAllow, g.reason
+			}
 		}
 	}
 	if len(missing) > 0 {
@@ -35,64 +52,72 @@ func Authorize(view store.Reader, asked authorizer.Attributes) (authorizer.Decis
 	return authorizer.DecisionNoOpinion, ""
 }
 
+func (a *Authorizer) grants(view *store.Snapshot, revision int64, s subject) []grant {
+	if known, found := a.recent.Get(s); found && known.(*remembered).revision == revision {
+		return known.(*remembered).grants
+	}
+	grants := s.grants(view)
+	if len(s.name)+len(s.namespace) < 512 { // a client chooses these
+		a.recent.Add(s, &remembered{revision, grants})
+	}
+	return grants
+}
+
 // Rules returns all that a user may do in a namespace, or everywhere if it is "". The error lists the
 // bound roles that do not exist; the rules are good regardless.
 func Rules(view store.Reader, who user.Info, namespace string) ([]rbacv1.PolicyRule, error) {
 	var all []rbacv1.PolicyRule
 	var missing []error
-	for g := range grants(view, who, namespace) {
-		rules, err := rulesOf(view, g.role, g.namespace)
-		all, missing = append(all, rules...), append(missing, err)
+	for s := range subjects(who, namespace) {
+		for _, g := range s.grants(view) {
+			all, missing = append(all, g.rules...), append(missing, g.missing)
+		}
 	}
 	return all, errors.Join(missing...)
 }
 
-// A grant is a binding, as it applies to one subject.
-type grant struct {
-	namespace, binding string // a ClusterRoleBinding has no namespace
-	role               rbacv1.RoleRef
-	subjectKind        string
-	subject            string
-}
+// A subject is a user or a group, acting in a namespace or in none.
+type subject struct{ kind, name, namespace string }
 
-// String is the reason for a decision, which audit logs show.
-func (g grant) String() string {
-	binding := `ClusterRoleBinding "` + g.binding
-	if g.namespace != "" {
-		binding = `RoleBinding "` + g.binding + "/" + g.namespace
-	}
-	return "RBAC: allowed by " + binding + `" of ` + g.role.Kind + ` "` + g.role.Name + `" to ` + g.subjectKind + ` "` + g.subject + `"`
-}
-
-// grants yields the bindings that name a user, and then those that name one of its groups.
-func grants(view store.Reader, who user.Info, namespace string) iter.Seq[grant] {
-	return func(yield func(grant) bool) {
-		naming := func(kind, subject, indexed string) bool {
-			term := store.Indexed(kinds.BySubject, indexed)
-			for _, b := range store.Find[*rbacv1.ClusterRoleBinding](view, "", term) {
-				if !yield(grant{"", b.Name, b.RoleRef, kind, subject}) {
-					return false
-				}
-			}
-			if namespace == "" {
-				return true // to the store, "" would mean the RoleBindings of every namespace
-			}
-			for _, b := range store.Find[*rbacv1.RoleBinding](view, namespace, term) {
-				if b.Namespace == namespace && !yield(grant{namespace, b.Name, b.RoleRef, kind, subject}) {
-					return false
-				}
-			}
-			return true
-		}
-		if !naming(rbacv1.UserKind, who.GetName(), kinds.User(who.GetName())) {
-			return
-		}
+// subjects yields a user, and then its groups.
+func subjects(who user.Info, namespace string) iter.Seq[subject] {
+	return func(yield func(subject) bool) {
+		more := yield(subject{rbacv1.UserKind, who.GetName(), namespace})
 		for _, group := range who.GetGroups() {
-			if !naming(rbacv1.GroupKind, group, kinds.Group(group)) {
-				return
-			}
+			more = more && yield(subject{rbacv1.GroupKind, group, namespace})
 		}
 	}
+}
+
+// A grant is what one binding gives a subject.
+type grant struct {
+	rules   []rbacv1.PolicyRule
+	missing error  // if the role does not exist
+	reason  string // for a decision, which audit logs show
+}
+
+func (s subject) grants(view store.Reader) (grants []grant) {
+	add := func(binding string, role rbacv1.RoleRef, namespace string) {
+		rules, err := rulesOf(view, role, namespace)
+		reason := "RBAC: allowed by " + binding + ` of ` + role.Kind + ` "` + role.Name + `" to ` + s.kind + ` "` + s.name + `"`
+		grants = append(grants, grant{rules, err, reason})
+	}
+	term := store.Indexed(kinds.BySubject, kinds.Group(s.name))
+	if s.kind == rbacv1.UserKind {
+		term = store.Indexed(kinds.BySubject, kinds.User(s.name))
+	}
+	for _, b := range store.Find[*rbacv1.ClusterRoleBinding](view, "", term) {
+		add(`ClusterRoleBinding "`+b.Name+`"`, b.RoleRef, "")
+	}
+	if s.namespace == "" {
+		return grants // to the store, "" would mean the RoleBindings of every namespace
+	}
+	for _, b := range store.Find[*rbacv1.RoleBinding](view, s.namespace, term) {
+		if b.Namespace == s.namespace {
+			add(`RoleBinding "`+b.Name+"/"+s.namespace+`"`, b.RoleRef, s.namespace)
+		}
+	}
+	return grants
 }
 
 // rulesOf returns the rules of the role that a binding in namespace refers to.
