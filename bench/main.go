@@ -11,6 +11,7 @@ import (
 	"log"
 	"os"
 	"regexp"
+	"runtime/debug"
 )
 
 type options struct {
@@ -31,6 +32,7 @@ func main() {
 	chart := flag.String("chart", "", "draw the ratios into this SVG `file`")
 	inside := flag.Bool("inside", false, "measure pods in the cluster at $KUBECONFIG, and print JSON; bench calls itself so")
 	flag.Parse()
+	debug.SetGCPercent(800) // what the client spends, neither server gets
 	o.rows = must(regexp.Compile(*rows))
 	if *inside {
 		must(0, json.NewEncoder(os.Stdout).Encode(measurePods(connect(os.Getenv("KUBECONFIG")))))

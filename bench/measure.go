@@ -44,6 +44,9 @@ func (o options) measure(start func(*plane)) (results []result) {
 				}
 			}
 			if phase.memory != "" {
+				if o.profile != "" && p.name == "proa" {
+					defer o.saveProfile(p, "heap?gc=1", phase.memory)
+				}
 				results = append(results, result{Name: phase.memory, Value: megabytes(p.pids()), Unit: "MB"})
 			}
 		})
@@ -88,12 +91,16 @@ func (o options) profileOf(p *plane, r row) func() {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		profile := must(p.open(http.MethodGet, "/debug/pprof/profile?seconds=3", "*/*", "", nil))
-		defer profile.Close()
-		name := regexp.MustCompile(`\W+`).ReplaceAllString(r.name, "-") + ".pprof"
-		must(0, os.WriteFile(filepath.Join(o.profile, name), must(io.ReadAll(profile)), 0o644))
+		o.saveProfile(p, "profile?seconds=3", r.name)
 	}()
 	return func() { <-done }
+}
+
+func (o options) saveProfile(p *plane, which, row string) {
+	profile := must(p.open(http.MethodGet, "/debug/pprof/"+which, "*/*", "", nil))
+	defer profile.Close()
+	name := regexp.MustCompile(`\W+`).ReplaceAllString(row, "-") + ".pprof"
+	must(0, os.WriteFile(filepath.Join(o.profile, name), must(io.ReadAll(profile)), 0o644))
 }
 
 func cpu(pids []int) (total time.Duration) {

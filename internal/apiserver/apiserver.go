@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -76,6 +77,7 @@ func New(ctx context.Context, config Config) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	growStack()
 	start := time.Now()
 	out := &response{ResponseWriter: w, code: http.StatusOK}
 	w.Header()["Cache-Control"] = []string{"no-cache, private"}
@@ -95,6 +97,15 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.metrics.observe(r, info, endpoint, out.code, time.Since(start))
 	}()
 	s.guarded.ServeHTTP(out, r.WithContext(request.WithRequestInfo(r.Context(), info)))
+}
+
+// growStack gives a request's new goroutine at once the stack that it will need. Growing later, by
+// doubling, has to walk every frame of every step of the guard, each time.
+//
+//go:noinline
+func growStack() {
+	var room [10 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // endpoint returns the endpoint that a path names, or nil.

@@ -8,12 +8,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"proa.dev/proa/internal/apiserver/wire"
 )
 
 // maxBatch is how much a connection holds before its writer must wait.
 const maxBatch = 256 << 10
+
+// batches has a pool to itself. In one with the answers' buffers, all of those would grow to this size.
+var batches = sync.Pool{New: func() any { return new([]byte) }}
 
 // A batchingListener's connections can gather small writes into few system calls. Go's HTTP/2 server
 // sends nearly every frame by itself, and each send costs both ends more than answering a get does.
@@ -62,7 +63,7 @@ func (c *batchingConn) Write(data []byte) (int, error) {
 		return 0, c.err
 	}
 	if c.pending == nil {
-		c.pending = wire.Buffer()
+		c.pending = batches.Get().(*[]byte)
 	}
 	*c.pending = append(*c.pending, data...)
 	if !c.sending {
@@ -90,7 +91,8 @@ func (c *batchingConn) send() {
 			c.mu.Unlock()
 			_ = c.Conn.Close() // so that the reader notices too
 		}
-		wire.Recycle(batch)
+		*batch = (*batch)[:0]
+		batches.Put(batch)
 	}
 }
 
