@@ -18,8 +18,17 @@ const (
 	ClusterLabel = "proa.dev/cluster"
 	// HubLabel marks a copy in a member. Its value is the identity of the hub that manages the copy.
 	HubLabel = "proa.dev/hub"
+	// OriginAnnotation, on a copy, is the UID of the hub's object. What only inherits a copy's labels lacks it.
+	OriginAnnotation = "proa.dev/origin"
+	// StampAnnotation, on a copy, says which version of the hub's object it is, and with how many replicas.
+	StampAnnotation = "proa.dev/stamp"
+	// Finalizer holds a hub object until its Assignment says what becomes of its copies.
+	Finalizer = "federation.proa.dev/copies"
+	// Manager is the hub's name in managedFields.
+	Manager = "proa-federation"
 	// CascadeAnnotation, if "true" on a claim, volume or CRD, has its copies deleted with it.
 	CascadeAnnotation = "proa.dev/cascade"
-	// AdoptAnnotation, on a hub object, lists the members whose object of that name the hub may take over.
+	// AdoptAnnotation, on a hub object, lists the members whose object of that name the hub may take
+	// over, with commas between them.
 	AdoptAnnotation = "proa.dev/adopt"
 )

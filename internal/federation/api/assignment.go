@@ -1,6 +1,11 @@
 package api
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -18,12 +23,41 @@ type Assignment struct {
 	Object Reference `json:"object"`
 	// Placement names the Placement in force, if any.
 	Placement string `json:"placement,omitempty"`
-	// Clusters has an entry for each member that has a copy, or should have one.
+	// Rules is the placement that was last in force, with only this object's overrides. It stands in for a
+	// Placement that is gone, and tells an edited Placement from a relabelled member.
+	Rules PlacementSpec `json:"rules,omitzero"`
+	// Deleted says that the object has been deleted, so that this is its tombstone.
+	Deleted bool `json:"deleted,omitempty"`
+	// Clusters has an entry for each member that has a copy, or should have one, in the order of their names.
 	Clusters []Copy `json:"clusters,omitempty"`
 	// Conditions say why the object is not placed as declared.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Placed is the condition that is false while an object is not placed as declared.
+const Placed = "Placed"
+
+// AssignmentName returns the name of an object's Assignment. resource is plural and has its group, as in
+// "deployments.apps". The name is readable where it can be, and unique by its hash.
+func AssignmentName(resource, namespace, name string) string {
+	plural, _, _ := strings.Cut(resource, ".")
+	words := strings.FieldsFunc(plural+" "+namespace+" "+name, func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	readable := strings.Join(words, "-")
+	sum := sha256.Sum256([]byte(resource + "/" + namespace + "/" + name))
+	return fmt.Sprintf("%s-%x", readable[:min(len(readable), 200)], sum[:8])
+}
+
+// Copy returns the entry for a member, or nil. a may be nil.
+func (a *Assignment) Copy(cluster string) *Copy {
+	if a == nil {
+		return nil
+	}
+	if i, found := slices.BinarySearchFunc(a.Clusters, cluster, func(c Copy, name string) int { return strings.Compare(c.Cluster, name) }); found {
+		return &a.Clusters[i]
+	}
+	return nil
 }
 
 // A Reference names an object of the federation.
@@ -42,16 +76,49 @@ type Copy struct {
 	Cluster string `json:"cluster"`
 	// Desired is the replicas that the member is asked for, if the kind has replicas.
 	Desired *int32 `json:"desired,omitempty"`
-	// Ready is how many of them are ready.
+	// Share is the member's part of the replicas. Desired is above it while the others' are not yet ready.
+	Share int32 `json:"share,omitempty"`
+	// Room is set while the member cannot schedule more replicas.
+	Room *Room `json:"room,omitempty"`
+	// Bounds are the member's part of a HorizontalPodAutoscaler.
+	Bounds *Bounds `json:"bounds,omitempty"`
+	// Ready is how many of the member's replicas are ready.
 	Ready int32 `json:"ready,omitempty"`
 	// Generation is that of the hub object when it was last applied here.
 	Generation int64 `json:"generation,omitempty"`
 	// UID is the copy's.
 	UID types.UID `json:"uid,omitempty"`
+	// Fields is a digest of which fields the hub owned in the copy when it last applied it. Whoever changes
+	// one of them takes it over, so another digest means drift.
+	Fields string `json:"fields,omitempty"`
+	// Overrides are the positions, in the Assignment's rules, of those that patch this copy.
+	Overrides []int32 `json:"overrides,omitempty"`
+	// Needs are the objects that follow this copy, as in "secrets/tls".
+	Needs []string `json:"needs,omitempty"`
+	// Evicted says that a Placement was edited to leave this member out.
+	Evicted bool `json:"evicted,omitempty"`
+	// Origin is the UID of the hub object whose copy is being deleted or released.
+	Origin types.UID `json:"origin,omitempty"`
 	// State is one word for how the copy is doing.
 	State CopyState `json:"state"`
 	// Reason says why the copy is here, or what is wrong with it.
 	Reason string `json:"reason,omitempty"`
+}
+
+// Room is how many replicas a member was found to have room for.
+type Room struct {
+	// Replicas is how many it could schedule.
+	Replicas int32 `json:"replicas"`
+	// Until is when more are tried.
+	Until metav1.Time `json:"until"`
+}
+
+// Bounds limit one member's autoscaler.
+type Bounds struct {
+	// Min is its minReplicas.
+	Min int32 `json:"min"`
+	// Max is its maxReplicas.
+	Max int32 `json:"max"`
 }
 
 // A CopyState is one word for how a copy is doing.
@@ -65,7 +132,9 @@ const (
 	Conflict    CopyState = "Conflict"
 	Unreachable CopyState = "Unreachable"
 	Misplaced   CopyState = "Misplaced"
-	Deleting    CopyState = "Deleting"
+	Leaving     CopyState = "Leaving"   // goes once it is no longer needed
+	Deleting    CopyState = "Deleting"  // the recorded intent to delete
+	Releasing   CopyState = "Releasing" // stays in the member, and loses the hub's marks
 )
 
 // AssignmentList is a list of Assignments.

@@ -43,7 +43,7 @@ const (
 
 // ClusterStatus is what the hub last learned of a member.
 type ClusterStatus struct {
-	// Conditions holds Ready.
+	// Conditions holds Ready and UnknownCopies.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -59,6 +59,9 @@ type ClusterStatus struct {
 
 // Ready is the condition of a member that answers, and is the cluster that joined.
 const Ready = "Ready"
+
+// UnknownCopies is the condition of a member that holds copies that no Assignment records.
+const UnknownCopies = "UnknownCopies"
 
 // ClusterList is a list of Clusters.
 //
