@@ -55,9 +55,18 @@ func (c *sandboxes) on(verb, short string, act func(*cobra.Command, *sandbox.San
 
 func (c *sandboxes) create() *cobra.Command {
 	var options sandbox.Options
+	var kubeconfig string
+	var noContext bool
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Make a sandbox, and wait until its nodes are Ready", Args: usage(cobra.ExactArgs(1)),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if !options.Isolated && !noContext {
+				if options.UserConfig, err = sandbox.FindUserConfig(kubeconfig); err != nil {
+					return err
+				}
+			} else if kubeconfig != "" {
+				return errors.New("--isolated and --no-context add no context to any file; leave out --kubeconfig")
+			}
 			return c.await(cmd, func(ctx context.Context) (*sandbox.Sandbox, error) {
 				return sandbox.Create(ctx, c.root, args[0], options)
 			})
@@ -66,6 +75,8 @@ func (c *sandboxes) create() *cobra.Command {
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1, "number of nodes")
 	cmd.Flags().StringVar(&options.Images, "images", "", "`folder` of *.tar images for every node, which stand in for their registries")
 	cmd.Flags().BoolVar(&options.Isolated, "isolated", false, "give the sandbox no link to the machine's network")
+	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", "`file` to add the context proa-NAME to (default: the first in $KUBECONFIG, or ~/.kube/config)")
+	cmd.Flags().BoolVar(&noContext, "no-context", false, "leave your kubeconfig alone")
 	cmd.Flags().StringArrayVar(&options.ServerArgs, "server-arg", nil, "a `flag` of proa server, as in --server-arg=--event-ttl=5m; repeat it for more")
 	cmd.Flags().StringArrayVar(&options.NodeArgs, "node-arg", nil, "a `flag` of proa node for every node, as in --node-arg=--max-pods=20; repeat it for more")
 	return c.withTimeout(cmd)
@@ -95,7 +106,9 @@ func (c *sandboxes) await(cmd *cobra.Command, boot func(context.Context) (*sandb
 		exec += "--sandbox-dir " + shellWord(c.root) + " "
 	}
 	text := fmt.Sprintf("Sandbox %s is ready. Its logs are in %s/logs.\n\n  %s%s -- kubectl get nodes\n", s.Name, s.Dir, exec, s.Name)
-	if !s.Isolated {
+	if s.UserConfig != nil {
+		text += fmt.Sprintf("  kubectl --context %s get nodes   # the context is in %s\n", s.Context(), s.UserConfig.Path)
+	} else if !s.Isolated {
 		text += "  export KUBECONFIG=" + shellWord(s.Kubeconfig()) + "\n"
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), text)

@@ -74,7 +74,10 @@ func (s *Sandbox) startHosts(ctx context.Context, archives []string, fail contex
 	if err != nil {
 		return err
 	}
-	return s.routeToNodes(podRanges)
+	if err := s.routeToNodes(podRanges); err != nil {
+		return err
+	}
+	return s.addContext()
 }
 
 // prepare writes the files that the hosts and the user need.
@@ -95,7 +98,7 @@ func (s *Sandbox) prepare() error {
 		os.MkdirAll(s.path("bin"), 0o700),
 		os.Symlink(program, s.path("bin", "kubectl")),
 		os.WriteFile(s.path(bootingFile), nil, 0o600),
-		os.WriteFile(s.path(resolverFile), s.resolverConfig(), 0o644),
+		s.chooseResolvers(),
 		keys.WriteKubeconfig(s.Kubeconfig(), s.URL(), "admin", "system:masters"),
 	)
 }
@@ -127,6 +130,14 @@ func (s *Sandbox) startHost(h *Host, plug func(*Host) error, fail context.Cancel
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = log, log
+	if s.relays(h.Name) {
+		machine, err := os.Open("/proc/thread-self/ns/net")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = machine.Close() }()
+		cmd.ExtraFiles = []*os.File{machine}
+	}
 	err = confine.Start(cmd, h.Name, h.Cgroup, func(pid int) error {
 		h.PID = pid
 		return errors.Join(s.save(), plug(h))

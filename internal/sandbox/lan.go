@@ -36,6 +36,10 @@ func (h *Host) inNetwork(do func() error) error {
 		return fmt.Errorf("open the network of %s: %w", h.Name, err)
 	}
 	defer target.Close()
+	return within(target, do)
+}
+
+func within(target netns.NsHandle, do func() error) error {
 	runtime.LockOSThread()
 	home, err := netns.Get()
 	if err != nil {

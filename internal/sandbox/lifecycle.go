@@ -31,6 +31,8 @@ type Options struct {
 	Nodes    int
 	Images   string // a folder of *.tar archives for every node, which stand in for their registries
 	Isolated bool   // no link to the machine's network
+	// UserConfig, unless nil, gets a context for the sandbox. An isolated one can't be reached through it.
+	UserConfig *UserConfig
 
 	// ServerArgs and NodeArgs are more flags for `proa server` and for each node, as in --log-level=debug.
 	ServerArgs, NodeArgs []string
@@ -56,6 +58,10 @@ func Create(ctx context.Context, root, name string, o Options) (*Sandbox, error)
 	if err == nil {
 		defer dismiss()
 		err = s.boot(ctx, archives)
+	}
+	if err == nil {
+		s.Unfinished = false
+		err = s.save()
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("create sandbox %s: %w", name, err), s.remove())
@@ -107,23 +113,36 @@ func (s *Sandbox) reserve(o Options) (*os.File, error) {
 	}
 	defer func() { _ = choosing.Close() }()
 	s.Created, s.Isolated, s.PreferImported = time.Now(), o.Isolated, o.Images != ""
-	s.ServerArgs, s.NodeArgs = o.ServerArgs, o.NodeArgs
-	if s.LAN, err = chooseLAN(root, o.Isolated); err != nil {
+	s.ServerArgs, s.NodeArgs, s.UserConfig, s.Unfinished = o.ServerArgs, o.NodeArgs, o.UserConfig, true
+	others, _ := List(root) // a damaged one that runs has a route, which keeps its addresses
+	if s.LAN, err = chooseLAN(others, o.Isolated); err != nil {
 		return nil, err
 	}
 	s.Hosts = []*Host{{Name: "control", IP: s.address(1)}}
 	for n := 1; n <= o.Nodes; n++ {
 		s.Hosts = append(s.Hosts, &Host{Name: "node-" + strconv.Itoa(n), IP: s.address(10 + n)})
 	}
+	return s.makeFolder()
+}
+
+// makeFolder locks the folder before it writes the record, or another command would take it for abandoned.
+func (s *Sandbox) makeFolder() (*os.File, error) {
+	if _, err := os.Stat(s.path(recordFile)); err != nil {
+		_, _ = unix.Unlink(s.path(draftFile)), unix.Rmdir(s.Dir) // all that a create leaves if it is killed in here
+	}
 	if err := os.Mkdir(s.Dir, 0o700); errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("%s already exists; pick another name, or run `proa cluster delete %s`", s.Dir, s.Name)
 	} else if err != nil {
 		return nil, err
 	}
-	if err := s.save(); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(s.Dir))
+	lock, err := s.lock()
+	if err == nil {
+		if err = s.save(); err == nil {
+			return lock, nil
+		}
+		_ = lock.Close()
 	}
-	return s.lock()
+	return nil, errors.Join(err, os.RemoveAll(s.Dir))
 }
 
 // Start boots a sandbox with the data that it had, and returns when its nodes are Ready. A running one is left alone.
@@ -149,6 +168,20 @@ func (s *Sandbox) Stop(ctx context.Context) error {
 
 // Delete removes all that the sandbox made.
 func (s *Sandbox) Delete() error { return s.change("delete", s.remove) }
+
+// removeIfAbandoned does the janitor's job, if the janitor was killed too or the machine lost power.
+func (s *Sandbox) removeIfAbandoned() error {
+	err := s.change("remove the unfinished", func() error {
+		if !s.Unfinished {
+			return nil
+		}
+		return s.remove()
+	})
+	if errors.Is(err, errBusy) || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
 
 func (s *Sandbox) change(verb string, do func() error) error {
 	lock, err := s.lock()
@@ -195,6 +228,7 @@ func (s *Sandbox) remove() error {
 	if err := s.powerOff(); err != nil {
 		return err
 	}
+	stale := s.removeContext() // a kubeconfig that can't be changed is no reason to keep the rest
 	// The record goes last, so that a delete that is cut short can be run again.
 	entries, err := os.ReadDir(s.Dir)
 	for _, entry := range entries {
@@ -205,5 +239,5 @@ func (s *Sandbox) remove() error {
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(s.Dir)
+	return errors.Join(os.RemoveAll(s.Dir), stale)
 }

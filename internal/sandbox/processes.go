@@ -60,7 +60,7 @@ func (s *Sandbox) runInit(args []string) (code int, err error) {
 	if err := confine.Enter(); err != nil {
 		return 1, err
 	}
-	if err := s.mountResolverConfig(); err != nil {
+	if err := errors.Join(s.mountResolverConfig(), s.startRelay()); err != nil {
 		return 1, err
 	}
 	for delay := time.Duration(0); ; delay = min(2*delay+100*time.Millisecond, maxRestartDelay) {

@@ -33,6 +33,7 @@ import (
 
 const (
 	recordFile = "sandbox.json"
+	draftFile  = recordFile + ".new"
 	// bootingFile exists while a command waits for the hosts. A process that fails then is reported, not restarted.
 	bootingFile = "booting"
 )
@@ -42,12 +43,16 @@ type Sandbox struct {
 	Name string `json:"-"`
 	Dir  string `json:"-"`
 
-	Created  time.Time
-	Isolated bool
+	Created time.Time
+	// Unfinished holds until create returns. With nobody holding the lock, it marks what a killed one left.
+	Unfinished bool
+	Isolated   bool
 	// PreferImported makes imported images stand in for their registries.
 	PreferImported bool
 	ServerArgs     []string
 	NodeArgs       []string
+	UserConfig     *UserConfig  // nil if no file of the user's has the context
+	Relayed        []netip.Addr // the machine's name servers that the control plane stands in for
 	LAN            netip.Prefix
 	Hosts          []*Host // the control plane, then the nodes
 }
@@ -121,13 +126,18 @@ func locate(root, name string) (*Sandbox, error) {
 // ErrNotFound means that there is no sandbox of that name.
 var ErrNotFound = errors.New("no such sandbox")
 
-// Open reads the record of the sandbox called name in the folder root.
+// Open reads the record of the sandbox called name in the folder root. It first removes one whose create was killed.
 func Open(root, name string) (*Sandbox, error) {
 	s, err := locate(root, name)
 	if err != nil {
 		return nil, err
 	}
-	return s, s.load()
+	if err = s.load(); err == nil && s.Unfinished {
+		if err = s.removeIfAbandoned(); err == nil {
+			err = s.load()
+		}
+	}
+	return s, err
 }
 
 // List reads the records of all sandboxes in root. A damaged one is reported beside the others.
@@ -171,18 +181,20 @@ func (s *Sandbox) save() error {
 	if err != nil {
 		return err
 	}
-	draft := s.path(recordFile + ".new")
+	draft := s.path(draftFile)
 	if err := os.WriteFile(draft, data, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(draft, s.path(recordFile))
 }
 
+var errBusy = errors.New("another command is changing sandbox")
+
 // lock keeps other commands from changing the sandbox until the file is closed.
 func (s *Sandbox) lock() (*os.File, error) {
 	lock, err := lockFolder(s.Dir, unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, fmt.Errorf("another command is changing sandbox %s; wait for it to end", s.Name)
+		return nil, fmt.Errorf("%w %s; wait for it to end", errBusy, s.Name)
 	}
 	return lock, err
 }

@@ -236,6 +236,20 @@ func TestInterruptedCreateLeavesNothing(t *testing.T) {
 	awaitNode()
 	_, _ = killed.Process.Kill(), killed.Wait()
 	eventually(t, "the janitor", func() bool { return len(traces(root)) == 1 })
+
+	killed = proa("create", root, "a")
+	must(0, killed.Start())
+	awaitNode()
+	for _, path := range must(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		if args, _ := os.ReadFile(path); string(args) == janitorName+"\x00"+root+"/a\x00" {
+			must(0, unix.Kill(must(strconv.Atoi(filepath.Base(filepath.Dir(path)))), unix.SIGKILL))
+		}
+	}
+	_, _ = killed.Process.Kill(), killed.Wait()
+	if len(traces(root)) == 1 {
+		t.Error("the janitor was not killed")
+	}
+	eventually(t, "the next command", func() bool { return len(must(List(root))) == 0 })
 }
 
 func TestBadInput(t *testing.T) {

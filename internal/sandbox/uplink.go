@@ -5,14 +5,9 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
@@ -20,8 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// lans holds every sandbox's LAN.
+var lans = netip.MustParsePrefix("10.240.0.0/16")
+
 // chooseLAN finds a range that neither the machine nor another sandbox uses. Isolated ones can all share the first.
-func chooseLAN(root string, isolated bool) (netip.Prefix, error) {
+func chooseLAN(others []*Sandbox, isolated bool) (netip.Prefix, error) {
 	lan := func(k int) netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 240, byte(k), 0}), 24) }
 	if isolated {
 		return lan(0), nil
@@ -30,8 +28,7 @@ func chooseLAN(root string, isolated bool) (netip.Prefix, error) {
 	if err != nil {
 		return netip.Prefix{}, err
 	}
-	others, _ := List(root) // stopped ones have no route; a damaged one that runs has
-	for _, other := range others {
+	for _, other := range others { // stopped ones have no route
 		taken = append(taken, other.LAN)
 	}
 	for k := 1; k < 256; k++ {
@@ -131,51 +128,6 @@ func (s *Sandbox) disconnectMachine() error {
 	nft.DelTable(nft.AddTable(s.firewall())) // adding it first makes an absent table no error
 	if err := nft.Flush(); err != nil {
 		return fmt.Errorf("delete nftables table %s: %w", s.id(), err)
-	}
-	return nil
-}
-
-const (
-	resolverFile    = "resolv.conf"
-	machineResolver = "/etc/resolv.conf"
-	// resolvedUpstream lists the servers behind systemd-resolved's stub.
-	resolvedUpstream = "/run/systemd/resolve/resolv.conf"
-)
-
-// resolverConfig lists the machine's name servers that a host can reach, which excludes those on loopback.
-func (s *Sandbox) resolverConfig() (config []byte) {
-	if s.Isolated {
-		return nil
-	}
-	for _, path := range []string{machineResolver, resolvedUpstream} {
-		data, _ := os.ReadFile(path)
-		for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
-			if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "nameserver" {
-				if ip, err := netip.ParseAddr(fields[1]); err == nil && ip.Is4() && !ip.IsLoopback() {
-					config = fmt.Appendf(config, "nameserver %s\n", ip)
-				}
-			}
-		}
-		if config != nil {
-			break
-		}
-	}
-	return config
-}
-
-// mountResolverConfig covers the machine's resolv.conf, from inside a host.
-func (s *Sandbox) mountResolverConfig() error {
-	target, err := securejoin.SecureJoin("/", machineResolver)
-	if err != nil {
-		return err
-	}
-	if strings.HasPrefix(target, "/run/") { // a link into what is now the host's own, empty /run
-		if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644)); err != nil {
-			return err
-		}
-	}
-	if err := unix.Mount(s.path(resolverFile), target, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("mount %s: %w", target, err)
 	}
 	return nil
 }

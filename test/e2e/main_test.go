@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 func setUp(t *testing.T) {
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("PROA_SANDBOX_DIR", t.TempDir())
-	for _, name := range []string{"KUBECONFIG", "KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"} {
+	for _, name := range []string{"KUBECONFIG", "SUDO_UID", "KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"} {
 		t.Setenv(name, "")
 	}
 	for _, source := range []string{"cmd", "internal", "examples", "go.mod", "Makefile"} {

@@ -24,13 +24,14 @@ const gateFD = 3
 
 // Start starts cmd as process 1 of a new host inside cgroup, which must exist. The process waits in [Enter] while
 // prepare, if not nil, sets up its surroundings. If the caller dies before that, the process ends by itself.
+// The command's extra files start at descriptor 4.
 func Start(cmd *exec.Cmd, hostname string, cgroup Cgroup, prepare func(pid int) error) error {
 	gate, release, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = gate.Close(), release.Close() }()
-	cmd.ExtraFiles = []*os.File{gate}
+	cmd.ExtraFiles = append([]*os.File{gate}, cmd.ExtraFiles...)
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
