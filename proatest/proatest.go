@@ -63,7 +63,7 @@ func Start(t testing.TB, with ...Option) *Cluster {
 		} else if flags.NArg() > 0 {
 			t.Fatalf("proatest.Flags: %q is not a flag; write --name=value", flags.Arg(0))
 		}
-		pods = config.PodRanges
+		pods, config.InMemory = config.PodRanges, !flags.Changed("data-dir")
 	})
 	if o.nodes > 0 {
 		simulate(t, inner.Client, o.nodes, pods[0])

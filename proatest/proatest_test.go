@@ -2,7 +2,10 @@ package proatest_test
 
 import (
 	"fmt"
+	"slices"
+	"syscall"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -61,4 +64,40 @@ func TestFlagsAndUsers(t *testing.T) {
 	if !apierrors.IsForbidden(err) {
 		t.Errorf("a user with no role got %v", err)
 	}
+}
+
+// BenchmarkStart times Start alone. The CPU figure also holds the work that follows it, and the shutdown.
+func BenchmarkStart(b *testing.B) {
+	for _, nodes := range []int{0, 3} {
+		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
+			b.ReportAllocs()
+			before := cpuTime(b)
+			for b.Loop() {
+				round := &scope{TB: b}
+				proatest.Start(round, proatest.Nodes(nodes))
+				b.StopTimer()
+				for _, cleanup := range slices.Backward(round.cleanups) {
+					cleanup()
+				}
+				b.StartTimer()
+			}
+			b.ReportMetric((cpuTime(b)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
+		})
+	}
+}
+
+// A scope holds the clean-ups of one round, so that a cluster does not run on into the next.
+type scope struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+func cpuTime(t testing.TB) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		t.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

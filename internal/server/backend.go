@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"proa.dev/proa/internal/store"
 	"proa.dev/proa/internal/store/encryption"
 	"proa.dev/proa/internal/store/pebble"
 )
 
 func (s *Server) openBackend() (store.Backend, error) {
-	backend, err := pebble.Open(s.config.DataDir, s.config.Log)
+	disk := vfs.Default
+	if s.config.InMemory {
+		disk = vfs.NewMem()
+	}
+	backend, err := pebble.OpenOn(disk, s.config.DataDir, s.config.Log)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,7 @@ import (
 // Config describes a control plane. Start from Defaults.
 type Config struct {
 	DataDir          string
+	InMemory         bool       // objects end with the process, and no write waits for a disk: for tests
 	Listen           string     // host:port; port 0 picks a free one
 	AdvertiseAddress netip.Addr // where nodes and pods reach the server; found from Listen or the machine if unset
 	ExtraNames       []string   // more names and addresses for the server's certificate
