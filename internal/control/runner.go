@@ -40,10 +40,17 @@ func NewRunner(reg *registry.Registry, events *Recorder, log *slog.Logger, contr
 	return r
 }
 
-// Run runs the controllers until ctx ends or the store fails, and returns when no step is running.
+// Run runs the controllers until ctx ends or the store fails, and returns when no step is running. It may
+// then be called again, and remembers nothing: another server may have run them meanwhile.
 func (r *Runner) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
+	r.mu.Lock()
 	r.ctx = ctx
+	clear(r.readers)
+	for _, q := range r.queues {
+		q.tasks, q.waiting = map[store.Key]*task{}, nil
+	}
+	r.mu.Unlock()
 	defer r.stop(cancel)
 	for {
 		if err := r.follow(ctx); !errors.Is(err, store.ErrTooSlow) {

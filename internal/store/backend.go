@@ -42,6 +42,9 @@ type Record struct {
 type Txn struct {
 	Ops      []Op
 	Revision int64 // set by the back end
+	// AfterGap says that the back end has lost the history before this transaction. It reports what differs now, in
+	// one call of follow, and the last transaction of that call has this set. Some changes are missing or out of order.
+	AfterGap bool
 }
 
 // An Op sets a key to Value, or deletes it if that is nil. With Keep, it is only a condition.

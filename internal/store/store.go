@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -151,6 +152,11 @@ func (s *Store) follow(txns []*Txn) {
 		s.next.revision = txn.Revision
 	}
 	s.current.Store(s.next.fork()) // first, so that whoever hears of an event can read its result
+	if slices.ContainsFunc(txns, func(txn *Txn) bool { return txn.AfterGap }) {
+		s.log = newChangeLog(s.next.revision)
+		s.endWatches(ErrTooSlow) // the whole server was
+		return
+	}
 	s.log.append(events)
 	s.route(events)
 }

@@ -72,6 +72,10 @@ func (s *Store) route(events []*Event) {
 // fail ends every watch, and those to come.
 func (s *Store) fail(err error) {
 	s.failure = err
+	s.endWatches(err)
+}
+
+func (s *Store) endWatches(err error) {
 	for _, watches := range s.watches {
 		for w := range watches {
 			w.end(err)
