@@ -43,7 +43,8 @@ type Config struct {
 // A Member is a node with its credentials. Its clients pick up renewed certificates from their files.
 type Member struct {
 	Settings
-	Agent, Network *rest.Config
+	Agent, Network *rest.Config // they fail over while Servers runs
+	Servers        *Servers
 	CA             *x509.CertPool
 
 	config                  Config
@@ -66,8 +67,12 @@ func Join(ctx context.Context, c Config) (*Member, error) {
 			x509.CertificateRequest{Subject: subject, DNSNames: []string{c.Name}, IPAddresses: []net.IP{c.IP.AsSlice()}}),
 	}
 	m.CA.AppendCertsFromPEM(ca)
+	if m.Servers, err = NewServers(c.Server, ca, filepath.Join(c.Dir, "servers"), c.Log); err != nil {
+		return nil, err
+	}
+	m.Servers.Choose(ctx)
 	as := func(file string) *rest.Config {
-		return &rest.Config{Host: c.Server, TLSClientConfig: rest.TLSClientConfig{CAData: ca, CertFile: file, KeyFile: file}}
+		return m.Servers.Failover(&rest.Config{Host: c.Server, TLSClientConfig: rest.TLSClientConfig{CAData: ca, CertFile: file, KeyFile: file}})
 	}
 	m.Agent, m.Network = as(m.agent.path), as(m.network.path)
 	newcomer := as("")

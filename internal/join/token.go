@@ -15,7 +15,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -90,10 +89,11 @@ func AdvertisedURL(ctx context.Context, admin *rest.Config) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("ask the server for its address: %w", err)
 	}
-	if len(slice.Endpoints) == 0 || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
+	servers := addressesOf(slice)
+	if len(servers) == 0 {
 		return "", errors.New("the server has no address that other machines could reach; start it with --listen or --advertise-address on one")
 	}
-	return "https://" + net.JoinHostPort(slice.Endpoints[0].Addresses[0], strconv.Itoa(int(*slice.Ports[0].Port))), nil
+	return "https://" + servers[0], nil
 }
 
 func pinOf(ca *x509.Certificate) string {

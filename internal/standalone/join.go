@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/node"
 )
@@ -32,6 +34,14 @@ func Join(ctx context.Context, machine node.Config, dataDir, url, token string) 
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		renewal.Go(func() { member.Renew(ctx) })
-		return node.Run(ctx, machine)
+		return runAmong(ctx, member.Servers, machine)
 	}))
+}
+
+// runAmong runs a node whose clients fail over between servers.
+func runAmong(ctx context.Context, servers *join.Servers, machine node.Config) error {
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error { return servers.Run(ctx, machine.Network) })
+	both.Go(func() error { return node.Run(ctx, machine) })
+	return both.Wait()
 }

@@ -77,7 +77,13 @@ func Node(ctx context.Context, machine node.Config, dataDir string, keys *pki.Bu
 	if err := cover(machine.Options.RootDir, filepath.Join(dataDir, "kubelet")); err != nil {
 		return fmt.Errorf("give the node its own %s: %w", machine.Options.RootDir, err)
 	}
-	return run(ctx, machine)
+	servers, err := join.NewServers(url, keys.CA.PEM(), filepath.Join(machine.Dir, "servers"), machine.Log)
+	if err != nil {
+		return err
+	}
+	servers.Choose(ctx)
+	machine.Agent, machine.Network = servers.Failover(machine.Agent), servers.Failover(machine.Network)
+	return unlessStopped(ctx, withFolders(machine.Dir, machine.RunDir, func() error { return runAmong(ctx, servers, machine) }))
 }
 
 // Proxy runs the Service proxy alone until ctx ends.
