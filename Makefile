@@ -29,7 +29,7 @@ lint:
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed
 
 bench: crun build ## Measure proa beside stock Kubernetes, as root; pass flags as ARGS
-	test/stock/build control-plane node && test/stock/images
+	test/stock/build control-plane node helm && test/stock/images
 	go run ./bench -stock test/stock/stock -stock-bin $(REFERENCE_DIR)/bin -images $(REFERENCE_DIR)/images -chart bin/performance.svg $(ARGS)
 
 conformance: crun build ## Run the Kubernetes conformance suite in a sandbox, as root; pass flags as ARGS

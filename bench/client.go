@@ -30,15 +30,19 @@ type client struct {
 	config *rest.Config
 	http   *http.Client
 	typed  kubernetes.Interface
+
+	kubeconfig string // its file, if it has one
 }
 
 func connect(kubeconfig string) *client {
-	return newClient(must(clientcmd.BuildConfigFromFlags("", kubeconfig)))
+	c := newClient(must(clientcmd.BuildConfigFromFlags("", kubeconfig)))
+	c.kubeconfig = kubeconfig
+	return c
 }
 
 func newClient(config *rest.Config) *client {
 	config.QPS, config.DisableCompression, config.ContentType = -1, true, asProtobuf
-	return &client{config, must(rest.HTTPClientFor(config)), kubernetes.NewForConfigOrDie(config)}
+	return &client{config: config, http: must(rest.HTTPClientFor(config)), typed: kubernetes.NewForConfigOrDie(config)}
 }
 
 func (c *client) open(method, path, accept, contentType string, body []byte) (io.ReadCloser, error) {

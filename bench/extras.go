@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -16,7 +15,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 )
@@ -46,12 +44,7 @@ func deleteNamespace(p *plane) []result {
 		settle(p.pids())
 		began := time.Now()
 		must(0, namespaces.Delete(ctx, name, metav1.DeleteOptions{}))
-		await(func() error {
-			if _, err := namespaces.Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-				return errors.New("the namespace is still there")
-			}
-			return nil
-		})
+		awaitNamespaceGone(p.client, name)
 		times = append(times, time.Since(began))
 	}
 	return []result{{Name: "Delete an empty namespace", Value: milliseconds(median(times)), Unit: "ms"}}
@@ -75,7 +68,7 @@ func (c *client) asEditor(name string) *client {
 
 // compareCallers has the two take turns, so that the growing heap costs both the same.
 func compareCallers(p *plane) []result {
-	const turns, each = 20, 500
+	const turns, each = 40, 250
 	results := []result{{Name: "Create pods as the super-admin", Unit: perSecond}, {Name: "Create pods as a service account under RBAC", Unit: perSecond}}
 	callers, took := []*client{p.superAdmin, p.asEditor("creator")}, make([]time.Duration, 2)
 	for turn := range turns {
@@ -97,8 +90,7 @@ func flood(p *plane) []result {
 	const pods, flooders, duration = 1000, 400, 10 * time.Second
 	createPods(asProtobuf, 0, pods, clients)(p.client)()
 	flooder, victim, node := p.asEditor("flooder"), p.asEditor("victim"), p.asUser("system:node:n", "system:nodes")
-	const leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-	must(0, node.post(leases, asJSON, []byte(`{"metadata":{"name":"n"}}`)))
+	must(0, node.post(nodeLeases, asJSON, []byte(`{"metadata":{"name":"n"}}`)))
 	ctx, stop := context.WithTimeout(context.Background(), duration)
 	defer stop()
 	var running sync.WaitGroup
@@ -124,7 +116,7 @@ func flood(p *plane) []result {
 	}
 	running.Go(func() { probe(&gets, func() error { return victim.get(podsPath+"/"+podName(0), asProtobuf) }) })
 	probe(&renewals, func() error {
-		return node.call(http.MethodPatch, leases+"/n", asJSON, "application/merge-patch+json", fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro)))
+		return node.call(http.MethodPatch, nodeLeases+"/n", asJSON, "application/merge-patch+json", fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro)))
 	})
 	running.Wait()
 	return []result{

@@ -40,9 +40,13 @@ func main() {
 	}
 	var stock []result
 	if o.stockBin != "" {
+		must(0, os.Setenv("PATH", o.stockBin+":"+os.Getenv("PATH"))) // for kubectl and Helm
 		stock = append(o.measure(o.startStock), o.measureNode(o.stockNode)...)
 	}
 	proa := append(o.measure(o.startProa), o.measureNode(o.proaNode)...)
+	if o.rows.MatchString(scaleRow) {
+		with(o.startProa, func(p *plane) { proa = append(proa, o.atScale(p)...) })
+	}
 	fmt.Print(table(stock, proa))
 	if *chart != "" {
 		must(0, os.WriteFile(*chart, []byte(draw(stock, proa)), 0o644))

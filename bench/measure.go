@@ -37,7 +37,13 @@ func (o options) measure(start func(*plane)) (results []result) {
 		if !slices.ContainsFunc(phase.rows, func(r row) bool { return o.rows.MatchString(r.name) }) {
 			continue
 		}
-		with(start, func(p *plane) {
+		flagged := func(p *plane) {
+			if phase.flags != nil {
+				p.flags = phase.flags(p.dir)
+			}
+			start(p)
+		}
+		with(flagged, func(p *plane) {
 			for _, r := range phase.rows {
 				if r.needed || o.rows.MatchString(r.name) {
 					results = append(results, o.time(p, r))

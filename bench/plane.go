@@ -26,6 +26,7 @@ type plane struct {
 	superAdmin *client
 	name       string
 	dir        string
+	flags      []string // more for the API server
 	processes  []*exec.Cmd
 	startUp    time.Duration
 }
@@ -35,9 +36,10 @@ var room = []string{"--node-monitor-grace-period=1h", "--cluster-cidr=10.128.0.0
 
 func (o options) startProa(p *plane) {
 	p.name = "proa"
-	began := time.Now()
-	p.spawn(o.proa, append([]string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}, room...)...)
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
+	_ = os.Remove(kubeconfig) // an earlier start's has another address
+	began := time.Now()
+	p.spawn(o.proa, slices.Concat([]string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}, room, p.flags)...)
 	p.await(func() error { _, err := os.Stat(kubeconfig); return err })
 	p.client = connect(kubeconfig)
 	p.awaitReady(began)
@@ -63,11 +65,11 @@ func (o options) startStock(p *plane) {
 		}
 		return err
 	})
-	p.spawn(program("kube-apiserver"), "--etcd-servers="+etcd, "--bind-address=127.0.0.1", "--secure-port="+port,
+	p.spawn(program("kube-apiserver"), append(p.flags, "--etcd-servers="+etcd, "--bind-address=127.0.0.1", "--secure-port="+port,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file="+file("serving.crt"), "--tls-private-key-file="+file("serving.key"), "--client-ca-file="+file("ca.crt"),
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file="+file("tokens.key"), "--service-account-signing-key-file="+file("tokens.key"))
+		"--service-account-key-file="+file("tokens.key"), "--service-account-signing-key-file="+file("tokens.key"))...)
 	p.await(func() error { return p.get("/readyz", asJSON) })
 	common := []string{"--secure-port=0", "--leader-elect=false", "--kube-api-qps=100000", "--kube-api-burst=100000"}
 	p.spawn(program("kube-controller-manager"), slices.Concat(common, room, []string{"--kubeconfig=" + file("kube-controller-manager"),
@@ -136,14 +138,19 @@ func (p *plane) pids() (pids []int) {
 	return pids
 }
 
+func (p *plane) kill() {
+	for _, cmd := range p.processes {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}
+	p.processes = nil
+}
+
 // with runs work on a control plane that starts from an empty folder.
 func with(start func(*plane), work func(*plane)) {
 	p := &plane{dir: must(os.MkdirTemp("", "bench"))}
 	defer func() {
-		for _, cmd := range p.processes {
-			_ = cmd.Process.Kill()
-			_ = cmd.Wait()
-		}
+		p.kill()
 		_ = os.RemoveAll(p.dir)
 	}()
 	start(p)

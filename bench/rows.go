@@ -38,7 +38,9 @@ var apiRows = []row{
 	{"Create pods, protobuf, 32 clients", true, createPods(asProtobuf, 0, manyPods, clients)},
 	{"Create pods, JSON, 1 client", true, createPods(asJSON, manyPods, jsonPods, 1)},
 	{"Strategic patch of pod status, 32 clients", false, func(c *client) func() int {
-		return func() int { return repeat(manyPods, clients, func(i int) error { return patchStatus(c, i, "first") }) }
+		return func() int {
+			return repeat(manyPods, clients, func(i int) error { return patchStatus(c, podName(i), i, "first") })
+		}
 	}},
 	{"Server-side apply of Deployments", false, applyDeployments},
 	{"Create custom resources with a CEL rule", false, createWidgets},
@@ -52,14 +54,18 @@ var apiRows = []row{
 // A phase is rows that share a control plane.
 type phase struct {
 	rows   []row
-	memory string // the name under which memory is reported afterwards, if it is
+	memory string                    // the name under which memory is reported afterwards, if it is
+	flags  func(dir string) []string // for the API server; may be nil
 }
 
 var phases = []phase{
-	{apiRows, "Memory (PSS) after the API rows"},
-	{[]row{{"100 Deployments × 50 replicas bound on 1,000 simulated nodes", false, rollOut(false)}}, "Memory (PSS) after the rollout"},
-	{[]row{{"The rollout with zone spread and anti-affinity", false, rollOut(true)}}, ""},
-	{[]row{{"Install 1,000 CRDs", false, installDefinitions}}, ""},
+	{rows: apiRows, memory: "Memory (PSS) after the API rows"},
+	{rows: []row{{"100 Deployments × 50 replicas bound on 1,000 simulated nodes", false, rollOut(false)}}, memory: "Memory (PSS) after the rollout"},
+	{rows: []row{{"The rollout with zone spread and anti-affinity", false, rollOut(true)}}},
+	{rows: []row{{"Install 1,000 CRDs", false, installDefinitions}}},
+	{rows: breadthRows},
+	{rows: guardedRows, flags: guarded},
+	{rows: workloadRows},
 }
 
 // trials measure something other than a rate, each on a control plane of its own.
@@ -82,9 +88,9 @@ func createPods(media string, first, n, clients int) func(*client) func() int {
 	}
 }
 
-func patchStatus(c *client, i int, message string) error {
-	patch := fmt.Appendf(nil, `{"status":{"phase":"Running","podIP":"10.244.%d.%d","conditions":[{"type":"Ready","status":"True","message":%q}]}}`, i/250, 1+i%250, message)
-	return c.call(http.MethodPatch, podsPath+"/"+podName(i)+"/status", asProtobuf, string(types.StrategicMergePatchType), patch)
+func patchStatus(c *client, name string, i int, message string) error {
+	patch := fmt.Appendf(nil, `{"status":{"phase":"Running","podIP":"10.%d.%d.%d","conditions":[{"type":"Ready","status":"True","message":%q}]}}`, 128+i/62500, i/250%250, 1+i%250, message)
+	return c.call(http.MethodPatch, podsPath+"/"+name+"/status", asProtobuf, string(types.StrategicMergePatchType), patch)
 }
 
 // applyDeployments creates each and then changes it. They have no replicas, but their controller does its work.
@@ -128,7 +134,7 @@ func watchPods(c *client) func() int {
 	return func() int {
 		var writing sync.WaitGroup
 		defer writing.Wait()
-		writing.Go(func() { repeat(changes, clients, func(i int) error { return patchStatus(c, i, "second") }) })
+		writing.Go(func() { repeat(changes, clients, func(i int) error { return patchStatus(c, podName(i), i, "second") }) })
 		var delivered atomic.Int64
 		repeat(watchers, watchers, func(i int) error {
 			defer streams[i].Close()
