@@ -17,6 +17,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"proa.dev/proa/internal/pki"
 )
 
 const (
@@ -26,20 +29,23 @@ const (
 )
 
 // atScale is for proa alone, since stock would not fit in the machine. Each node renews its lease and
-// watches its pods, and each pod belongs to a Deployment, is bound by the scheduler, and is reported running.
+// watches its pods, on its own connection. Each pod belongs to a Deployment, is bound by the scheduler, and is reported running.
 func (o options) atScale(p *plane) []result {
 	addNodes(p.client, scaleNodes)
 	ctx, stop := context.WithCancel(context.Background())
 	var nodes sync.WaitGroup
 	defer nodes.Wait()
 	defer stop()
+	keys := must(pki.Load(filepath.Join(p.dir, "pki")))
 	repeat(scaleNodes, clients, func(i int) error {
 		name := simulatedNode(i).Name
-		pods := must(p.open(http.MethodGet, "/api/v1/pods?watch=1&fieldSelector=spec.nodeName%3D"+name, asProtobuf, "", nil))
+		config := must(keys.RESTConfig(p.config.Host, "system:node:"+name, "system:nodes"))
+		node := &client{config: config, http: must(rest.HTTPClientFor(config))}
+		pods := must(node.open(http.MethodGet, "/api/v1/pods?watch=1&fieldSelector=spec.nodeName%3D"+name, asProtobuf, "", nil))
 		context.AfterFunc(ctx, func() { _ = pods.Close() })
 		nodes.Go(func() { _, _ = io.Copy(io.Discard, pods) })
-		err := p.post(nodeLeases, asJSON, fmt.Appendf(nil, `{"metadata":{"name":%q}}`, name))
-		nodes.Go(func() { renewLease(ctx, p.client, name, i) })
+		err := node.post(nodeLeases, asJSON, fmt.Appendf(nil, `{"metadata":{"name":%q}}`, name))
+		nodes.Go(func() { renewLease(ctx, node, name, i) })
 		return err
 	})
 	runPods(p.client, 0, scalePods/10)
