@@ -8,6 +8,8 @@ import (
 var (
 	// ErrConflict says that an object was not at the revision that a write expected.
 	ErrConflict = errors.New("the object has changed")
+	// ErrFull says that a write was refused for want of space. Reads go on.
+	ErrFull = errors.New("the store has no room")
 	// ErrClosed says that the store is shutting down.
 	ErrClosed = errors.New("the store is closed")
 )

@@ -25,16 +25,33 @@ func (b *Backend) Commit(ctx context.Context, txn *store.Txn) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if b.disk.stuck.Load() {
+		return b.disk.full()
+	}
 	c := &commit{txn: txn, done: make(chan struct{})}
+	if err := b.enqueue(ctx, c); err != nil {
+		return err
+	}
+	select {
+	case <-c.done:
+		return c.err
+	case <-ctx.Done(): // a disk that stalls must not hold a client past its deadline
+		return ctx.Err()
+	}
+}
+
+func (b *Backend) enqueue(ctx context.Context, c *commit) error {
 	b.closing.RLock()
+	defer b.closing.RUnlock()
 	if b.closed {
-		b.closing.RUnlock()
 		return store.ErrClosed
 	}
-	b.queue <- c
-	b.closing.RUnlock()
-	<-c.done
-	return c.err
+	select {
+	case b.queue <- c:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // commitGroups is the only writer. Whatever queues up during one fsync goes into the next, so a
@@ -63,8 +80,11 @@ func (b *Backend) commitGroups(follow func([]*store.Txn)) {
 func (b *Backend) write(group []*commit, follow func([]*store.Txn)) (err error) {
 	batch := b.db.NewBatch()
 	defer func() { err = errors.Join(err, batch.Close()) }()
-	accepted := make([]*store.Txn, 0, len(group))
+	accepted, free := make([]*store.Txn, 0, len(group)), b.disk.free()
 	for _, c := range group {
+		if c.err = b.disk.admit(c.txn, free); c.err != nil {
+			continue
+		}
 		if !b.holds(c.txn) {
 			c.err = store.ErrConflict
 			continue

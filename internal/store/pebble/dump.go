@@ -40,12 +40,13 @@ func (b *Backend) Dump(visit func(store.Record) error) error {
 
 // DumpFolder is Dump for a folder that the caller has locked. It changes nothing there.
 func DumpFolder(dir string, visit func(store.Record) error) error {
-	db, err := pebble.Open(vfs.Default.PathJoin(dir, "db"), &pebble.Options{ReadOnly: true, Logger: logger{slog.New(slog.DiscardHandler)}})
+	quiet := slog.New(slog.DiscardHandler)
+	db, err := pebble.Open(vfs.Default.PathJoin(dir, "db"), &pebble.Options{ReadOnly: true, Logger: logger{quiet}, EventListener: reportDamage(quiet)})
 	if err != nil {
 		return fmt.Errorf("open the store in %s: %w", dir, err)
 	}
 	_, err = scan(db, visit)
-	return errors.Join(err, db.Close())
+	return errors.Join(nameDamage(err), db.Close())
 }
 
 // Create makes a store of these records in a new folder. Its first write will get the revision after the one given.

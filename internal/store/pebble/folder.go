@@ -84,3 +84,16 @@ func syncDir(files vfs.FS, dir string) error {
 	}
 	return errors.Join(f.Sync(), f.Close())
 }
+
+// orderedFS syncs a folder before Pebble makes a marker in it. A marker names the manifest that was
+// just made, and a file system may otherwise keep the marker through a power cut, and lose the manifest.
+type orderedFS struct{ vfs.FS }
+
+func (o orderedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasPrefix(o.PathBase(name), "marker.manifest.") {
+		if err := syncDir(o.FS, o.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
+	return o.FS.Create(name, category)
+}

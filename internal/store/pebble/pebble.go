@@ -5,6 +5,7 @@
 package pebble
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -30,6 +31,7 @@ const (
 type Backend struct {
 	dir  string
 	db   *pebble.DB
+	disk *disk
 	lock io.Closer
 
 	closing   sync.RWMutex // read-held to queue a commit, so that Close leaves none unanswered
@@ -51,13 +53,15 @@ func OpenOn(fs vfs.FS, dir string, log *slog.Logger) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	disk := &disk{files: fs, dir: dir, log: log}
 	db, err := pebble.Open(fs.PathJoin(dir, "db"), &pebble.Options{
-		FS:                 fs,
+		FS:                 vfs.OnDiskFull(orderedFS{fs}, disk.awaitSpace),
 		Logger:             logger{log},
+		EventListener:      reportDamage(log),
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		ErrorIfNotExists:   !isNew,  // a folder that has lost its files is not an empty cluster
 		CacheSize:          1 << 20, // reads are served from the store's memory
-		MemTableSize:       8 << 20,
+		MemTableSize:       4 << 20, // the logs and the overlapping files are each a few times this
 		// Overlapping files slow only the one scan at start-up, while compactions take CPU from writes.
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
@@ -68,9 +72,9 @@ func OpenOn(fs vfs.FS, dir string, log *slog.Logger) (*Backend, error) {
 		}
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open the store in %s: %w", dir, err), lock.Close())
+		return nil, errors.Join(fmt.Errorf("open the store in %s: %w", dir, nameDamage(cmp.Or(checkOptions(fs, dir), err))), lock.Close())
 	}
-	return &Backend{dir: dir, db: db, lock: lock, queue: make(chan *commit, maxGroup), revisions: map[string]int64{}}, nil
+	return &Backend{dir: dir, db: db, disk: disk, lock: lock, queue: make(chan *commit, maxGroup), revisions: map[string]int64{}}, nil
 }
 
 // Start implements store.Backend.
@@ -80,7 +84,7 @@ func (b *Backend) Start(load func(store.Record) error, follow func([]*store.Txn)
 		return load(r)
 	})
 	if err != nil {
-		return 0, fmt.Errorf("read the store in %s: %w", b.dir, err)
+		return 0, fmt.Errorf("read the store in %s: %w", b.dir, nameDamage(err))
 	}
 	b.revision = revision
 	b.committer.Go(func() { b.commitGroups(follow) })
@@ -126,6 +130,9 @@ func (b *Backend) Compact(ctx context.Context) error {
 
 // Close finishes the commits that are queued, and releases the folder.
 func (b *Backend) Close() error {
+	if b.disk.stuck.Load() {
+		return b.disk.full() // closing would wait for ever, and all that was acknowledged is on disk
+	}
 	b.closing.Lock()
 	defer b.closing.Unlock()
 	if b.closed {
@@ -134,7 +141,11 @@ func (b *Backend) Close() error {
 	b.closed = true
 	close(b.queue)
 	b.committer.Wait()
-	return errors.Join(b.db.Close(), b.lock.Close())
+	var flushed error
+	if b.disk.free() >= reserve {
+		flushed = b.db.Flush() // damage to the end of the log would pass for a write that a crash cut short
+	}
+	return errors.Join(flushed, b.db.Close(), b.lock.Close())
 }
 
 type logger struct{ *slog.Logger }
