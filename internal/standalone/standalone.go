@@ -83,7 +83,7 @@ func Node(ctx context.Context, machine node.Config, dataDir string, keys *pki.Bu
 	}
 	servers.Choose(ctx)
 	machine.Agent, machine.Network = servers.Failover(machine.Agent), servers.Failover(machine.Network)
-	return unlessStopped(ctx, withFolders(machine.Dir, machine.RunDir, func() error { return runAmong(ctx, servers, machine) }))
+	return unlessStopped(ctx, withFolders(machine, func() error { return runAmong(ctx, servers, machine) }))
 }
 
 // Proxy runs the Service proxy alone until ctx ends.
