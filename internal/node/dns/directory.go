@@ -13,12 +13,24 @@ import (
 	"proa.dev/proa/internal/node/network/watch"
 )
 
-const byAddress = "address"
+const (
+	byAddress  = "address"
+	bySignpost = "signpost"
+)
 
 // watched is the directory of a live cluster.
-type watched struct{ *watch.Cluster }
+type watched struct {
+	*watch.Cluster
+	node string
+}
 
-func newDirectory(c *watch.Cluster) watched {
+func newDirectory(c *watch.Cluster, node string) watched {
+	c.Services().Index(bySignpost, func(svc *corev1.Service) []string {
+		if isSignpost(svc) {
+			return []string{""}
+		}
+		return nil
+	})
 	c.Services().Index(byAddress, func(svc *corev1.Service) []string { return canonical(svc.Spec.ClusterIPs) })
 	c.Slices().Index(byAddress, func(slice *discoveryv1.EndpointSlice) (addrs []string) {
 		_, headless := slice.Labels[corev1.IsHeadlessService]
@@ -29,7 +41,7 @@ func newDirectory(c *watch.Cluster) watched {
 		}
 		return addrs
 	})
-	return watched{c}
+	return watched{c, node}
 }
 
 func canonical(ips []string) (addrs []string) {
@@ -52,6 +64,10 @@ func (w watched) slices(svc *corev1.Service) []*discoveryv1.EndpointSlice {
 func (w watched) hasServices(namespace string) bool {
 	return len(w.Services().Find(cache.NamespaceIndex, namespace)) > 0
 }
+
+func (w watched) signposts() []*corev1.Service { return w.Services().Find(bySignpost, "") }
+
+func (w watched) place() []string { return placeOf(w.Nodes().Get(w.node)) }
 
 func (w watched) servicesAt(a netip.Addr) []*corev1.Service {
 	services := w.Services().Find(byAddress, a.String())

@@ -72,7 +72,7 @@ func start(t *testing.T, n *nettest.Node, at string, resolvers ...string) *nette
 	nettest.Must(t, pods.SetRanges(nettest.Ranges("10.244.0.0/24", "fd00:244::/64")))
 	c := Config{
 		Address: netip.MustParseAddr(at), Domain: "cluster.local", ResolvConf: filepath.Join(t.TempDir(), "resolv.conf"),
-		PodRanges: nettest.Ranges("10.244.0.0/16", "fd00:244::/32"), Log: n.Log,
+		NodeName: "here", PodRanges: nettest.Ranges("10.244.0.0/16", "fd00:244::/32"), Log: n.Log,
 	}
 	nettest.Must(t, os.WriteFile(c.ResolvConf, []byte("nameserver "+strings.Join(resolvers, "\nnameserver ")), 0o600))
 	n.Go(t, func(ctx context.Context) error { return Run(ctx, c, n.Cluster, n.Rules) })
@@ -279,4 +279,31 @@ func TestWhileTheServerIsAway(t *testing.T) {
 	other.FlushRuleset()
 	nettest.Must(t, other.Flush())
 	nettest.Eventually(t, "after the watch and the rules were lost", "NOERROR 10.96.0.5", web)
+}
+
+func TestFederatedNames(t *testing.T) {
+	// The hub is not among the machine's resolvers. It has an address only for the name of this node's zone.
+	hub := resolve(t, func(w dns.ResponseWriter, query *dns.Msg) {
+		name, reply := query.Question[0].Name, new(dns.Msg).SetReply(query)
+		if strings.HasSuffix(name, ".ns.fed.svc.eu-a.eu.example.com.") {
+			reply.Answer = []dns.RR{addressRecord(name, netip.MustParseAddr("192.0.2.7"))}
+		}
+		_ = w.WriteMsg(reply)
+	})
+	signpost := func(namespace, federation string) runtime.Object {
+		return nettest.Parse[corev1.Service](t, fmt.Sprintf(`{spec: {type: ExternalName, externalName: example.com},
+			metadata: {namespace: %s, name: sign, labels: {proa.dev/federation: %s}, annotations: {proa.dev/dns-server: "%s:53"}}}`, namespace, federation, hub))
+	}
+	node := nettest.Parse[corev1.Node](t, `metadata: {name: here, labels: {topology.kubernetes.io/region: eu, topology.kubernetes.io/zone: EU.a}}`)
+	pod := start(t, nettest.NewNode(t, append(objects(t), node, signpost("kube-system", "fed"), signpost("ns", "untrusted"))...), address)
+	for name, want := range map[string]string{
+		"db.ns.fed.svc.cluster.local":       "NOERROR 10.244.1.1, 10.244.1.2, db.ns.svc.cluster.local.",
+		"web.ns.fed.svc.cluster.local":      "NOERROR 192.0.2.7, web.ns.fed.svc.eu-a.eu.example.com.", // no ready endpoint here
+		"far.ns.fed.svc.cluster.local":      "NOERROR 192.0.2.7, far.ns.fed.svc.eu-a.eu.example.com.",
+		"db.ns.fed.svc.eu-a.eu.example.com": "NOERROR 192.0.2.7",
+		"www.example.com":                   "SERVFAIL", // for the machine's resolvers, of which there are none
+		"db.ns.untrusted.svc.cluster.local": "NXDOMAIN",
+	} {
+		nettest.Eventually(t, name, want, func() string { return ask(pod, "udp", address, name+" A") })
+	}
 }

@@ -57,13 +57,14 @@ func newForwarder(c Config) *forwarder {
 	}
 }
 
-func (f *forwarder) forward(query *dns.Msg) *dns.Msg {
+// forward asks the server at to, if that is valid, in place of the machine's.
+func (f *forwarder) forward(query *dns.Msg, to netip.AddrPort) *dns.Msg {
 	q, opt := query.Question[0], query.IsEdns0()
 	signed := opt != nil && opt.Do()
 	// A fresh message, so that no option of the client's reaches the machine's resolver.
 	ask := new(dns.Msg).SetQuestion(dns.CanonicalName(q.Name), q.Qtype).SetEdns0(udpSize, signed)
 	ask.CheckingDisabled = query.CheckingDisabled
-	shared, err := f.recall(fmt.Sprint(ask.Question[0], signed, ask.CheckingDisabled), ask)
+	shared, err := f.recall(fmt.Sprint(ask.Question[0], signed, ask.CheckingDisabled), ask, to)
 	if err != nil {
 		f.log.Debug("cannot forward a DNS query", "name", q.Name, "error", err)
 		return failure(query, dns.RcodeServerFailure)
@@ -79,12 +80,12 @@ func (f *forwarder) forward(query *dns.Msg) *dns.Msg {
 }
 
 // recall asks only what is neither remembered nor being asked already.
-func (f *forwarder) recall(key string, query *dns.Msg) (remembered, error) {
+func (f *forwarder) recall(key string, query *dns.Msg, to netip.AddrPort) (remembered, error) {
 	shared, err, _ := f.inFlight.Do(key, func() (any, error) {
 		if known, ok := f.recent.Get(key); ok {
 			return known, nil
 		}
-		answer, err := f.ask(query)
+		answer, err := f.ask(query, to)
 		fresh := remembered{answer, time.Now()}
 		if err == nil && lifetime(answer) > 0 {
 			f.recent.Add(key, fresh, lifetime(answer))
@@ -110,12 +111,15 @@ func lifetime(answer *dns.Msg) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-func (f *forwarder) ask(query *dns.Msg) (*dns.Msg, error) {
+func (f *forwarder) ask(query *dns.Msg, to netip.AddrPort) (*dns.Msg, error) {
 	select {
 	case f.slots <- struct{}{}:
 		defer func() { <-f.slots }()
 	default:
 		return nil, errors.New("too many queries are waiting for the machine's resolvers")
+	}
+	if to.IsValid() {
+		return exchange(query, to)
 	}
 	err := fmt.Errorf("%s names no other resolver", f.resolvConf)
 	for _, server := range f.upstreams() {

@@ -21,7 +21,7 @@ type resolver struct {
 	podRanges []netip.Prefix
 	// loaded reports whether the zone is known. Until then "no such name" would be a lie that clients cache.
 	loaded  func() bool
-	forward func(query *dns.Msg) *dns.Msg
+	forward func(query *dns.Msg, to netip.AddrPort) *dns.Msg
 }
 
 // resolve returns the reply to a query with one question.
@@ -42,7 +42,7 @@ func (r resolver) resolve(query *dns.Msg, aliases int) *dns.Msg {
 			return r.reply(query, records, len(records) > 0, aliases)
 		}
 	}
-	return r.forward(query)
+	return r.forward(query, r.hubFor(name))
 }
 
 // reply picks from all of a name's records those that query asks for.

@@ -99,7 +99,7 @@ func listen(ctx context.Context, at netip.AddrPort) (net.PacketConn, net.Listene
 
 func newHandler(ctx context.Context, c Config, cluster *watch.Cluster) dns.HandlerFunc {
 	r := resolver{
-		zone:      zone{dns.CanonicalName(c.Domain), c.Address, newDirectory(cluster)},
+		zone:      zone{dns.CanonicalName(c.Domain), c.Address, newDirectory(cluster, c.NodeName)},
 		podRanges: c.PodRanges, forward: newForwarder(c).forward,
 		loaded: func() bool { return await(ctx, cluster.Services().Loaded()) && await(ctx, cluster.Slices().Loaded()) },
 	}

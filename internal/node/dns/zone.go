@@ -30,6 +30,9 @@ type directory interface {
 	hasServices(namespace string) bool
 	// servicesAt returns the Services that may have a name for an address.
 	servicesAt(netip.Addr) []*corev1.Service
+	signposts() []*corev1.Service
+	// place returns where this node is, as placeOf does.
+	place() []string
 }
 
 // A zone is the names that "Kubernetes DNS-Based Service Discovery" specifies.
@@ -60,10 +63,13 @@ func (z zone) records(name string) (records []dns.RR, exists bool) {
 		return nil, z.hasServices(labels[1])
 	case labels[0] == "svc" && len(labels) > 2:
 		if svc := z.service(labels[1], labels[2]); svc != nil {
-			return z.serviceRecords(name, svc, labels[3:])
+			records, exists = z.serviceRecords(name, svc, labels[3:])
+		}
+		if !exists && len(labels) == 4 {
+			return z.federatedRecords(name, labels[1], labels[2], labels[3])
 		}
 	}
-	return nil, false
+	return records, exists
 }
 
 // serviceRecords answers for a Service's own name, or for the labels below it.
