@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"proa.dev/proa/internal/federation/api"
 )
 
 // A condition is one entry of status.conditions. The nil condition is one that is absent.
@@ -53,6 +55,12 @@ func mergeConditions(hub *unstructured.Unstructured, copies []Copy) (merged []an
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
 		if c := mergeCondition(kind, hub, copies); c != nil {
 			merged = append(merged, map[string]any(c))
+		}
+	}
+	for _, entry := range field[[]any](hub, "status", "conditions") {
+		fields, _ := entry.(map[string]any)
+		if kind := condition(fields).text("type"); strings.HasPrefix(kind, api.Group+"/") && !kinds[kind] {
+			merged = append(merged, entry) // the hub's own
 		}
 	}
 	return merged
