@@ -10,7 +10,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./internal/scheduler/... ./internal/node/...
 export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
-.PHONY: build up demo test lint bench conformance hello crun busybox
+.PHONY: build up demo test generate lint bench conformance hello crun busybox
 
 build: ## Write bin/proa
 	go build -ldflags '-s -w $(strip $(STAMP))' -o bin/proa ./cmd/proa
@@ -24,6 +24,9 @@ demo: crun build hello ## Deploy examples/hello in a sandbox, call it and clean 
 test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are skipped without it
 	go test -tags sealed -timeout 30m $(filter-out $(shell go list $(RACE)),$(shell go list ./...))
 	CGO_ENABLED=1 go test -tags sealed -race -timeout 30m $(RACE)
+
+generate: ## Write the deep copies and schemas again, after a change to the federation's types
+	go generate ./internal/federation/api ./internal/openapi
 
 lint:
 	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed

@@ -44,9 +44,8 @@ func (s *Server) serveResource(w http.ResponseWriter, r *http.Request, info *req
 	if e.Stream {
 		return c.connect(info)
 	}
-	isCustom := e.Resource.Custom() != nil && e.Subresource != "scale"
 	// What can't be read back, such as a review or an eviction, has no columns.
-	if c.format, err = wire.Negotiate(r, wire.Offer{Protobuf: !isCustom, Metadata: true, Table: e.Allows("get")}); err != nil {
+	if c.format, err = wire.Negotiate(r, wire.Offer{Protobuf: e.HasProtobuf(), Metadata: true, Table: e.Allows("get")}); err != nil {
 		return err
 	}
 	switch info.Verb {

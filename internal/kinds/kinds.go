@@ -4,6 +4,7 @@ package kinds
 import (
 	"slices"
 
+	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/kinds/admissionregistration"
 	"proa.dev/proa/internal/kinds/apiextensions"
 	"proa.dev/proa/internal/kinds/apiregistration"
@@ -15,6 +16,7 @@ import (
 	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/kinds/discovery"
 	"proa.dev/proa/internal/kinds/events"
+	"proa.dev/proa/internal/kinds/federation"
 	"proa.dev/proa/internal/kinds/flowcontrol"
 	"proa.dev/proa/internal/kinds/networking"
 	"proa.dev/proa/internal/kinds/node"
@@ -57,4 +59,9 @@ func BuiltIn(config Config) []*registry.Resource {
 		[]*registry.Resource{flowcontrol.FlowSchemas, flowcontrol.PriorityLevelConfigurations},
 		[]*registry.Resource{storagemigration.StorageVersionMigrations},
 	)
+}
+
+// Federated returns the resources of the federation: those of any cluster, and its own three.
+func Federated(rules federation.PlacementRules) []*registry.Resource {
+	return append(BuiltIn(Config{Core: core.Config{NoAddress: api.NoAddress}}), federation.Assignments, federation.Clusters, federation.Placements(rules))
 }

@@ -41,6 +41,8 @@ func definitionName(kind schema.GroupVersionKind) string {
 		module = "io.k8s.apiextensions-apiserver.pkg.apis."
 	case "apiregistration":
 		module = "io.k8s.kube-aggregator.pkg.apis."
+	case "federation":
+		module = "dev.proa."
 	}
 	return module + group + "." + kind.Version + "." + kind.Kind
 }

@@ -29,6 +29,7 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	smdschema "sigs.k8s.io/structured-merge-diff/v6/schema"
 
+	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/openapi/generated"
 )
 
@@ -54,6 +55,7 @@ func main() {
 func stableKinds() *runtime.Scheme {
 	check(apiextensionsv1.AddToScheme(scheme.Scheme))
 	check(apiregistrationv1.AddToScheme(scheme.Scheme))
+	scheme.Scheme.AddKnownTypes(api.GroupVersion, &api.Cluster{}, &api.ClusterList{}, &api.Placement{}, &api.PlacementList{}, &api.Assignment{}, &api.AssignmentList{})
 	stable := runtime.NewScheme()
 	for kind := range scheme.Scheme.AllKnownTypes() {
 		if kind.Version == "v1" || kind.Version == "v2" {

@@ -90,6 +90,9 @@ func (e *Endpoint) New() Object {
 	return obj
 }
 
+// HasProtobuf reports whether the endpoint's kind has that encoding. Clients that prefer it also accept JSON.
+func (e *Endpoint) HasProtobuf() bool { return e.Resource.protobuf || !e.takesWholeObject() }
+
 // Variant names how the endpoint shows stored objects, for caching their encodings.
 func (e *Endpoint) Variant() string {
 	variant := e.Kind.Group + "/" + e.Kind.Version + "/" + e.Kind.Kind

@@ -15,6 +15,7 @@ type Resource struct {
 	rules     Kind[Object]
 	storage   string
 	warning   string
+	protobuf  bool
 	main      *Endpoint
 	endpoints []*Endpoint
 }
@@ -28,6 +29,7 @@ func newResource(rules Kind[Object], blank func() Object) *Resource {
 	r.rules.Columns = withStandardColumns(rules.Columns)
 	r.endpoints = endpointsOf(r, blank)
 	r.main = r.endpoints[0]
+	_, r.protobuf = blank().(store.Message)
 	if rules.Custom != nil {
 		r.warning = rules.Custom.Warning
 	} else {

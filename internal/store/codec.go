@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 
@@ -19,7 +18,7 @@ const (
 	jsonValue     = 'j'
 )
 
-// A Message is an object with generated protobuf methods, as all built-in ones are.
+// A Message is an object with generated protobuf methods, as all of Kubernetes' own are. Others are kept as JSON.
 type Message interface {
 	Size() int
 	MarshalToSizedBuffer([]byte) (int, error)
@@ -33,31 +32,44 @@ func encode(obj Object) ([]byte, error) {
 		_, err := m.MarshalToSizedBuffer(value[1:])
 		return value, err
 	}
-	u, ok := obj.(*unstructured.Unstructured)
-	if !ok {
-		return nil, fmt.Errorf("%T is neither a built-in type nor unstructured", obj)
+	var content any = obj
+	if u, ok := obj.(*unstructured.Unstructured); ok {
+		content = u.Object
 	}
-	return appendJSON(append(make([]byte, 0, 1024), jsonValue), u.Object)
+	return appendJSON(append(make([]byte, 0, 1024), jsonValue), content)
 }
 
 func (s *Schema) decode(resource string, value []byte) (Object, error) {
 	r, builtIn := s.byName[resource]
 	switch {
-	case builtIn && len(value) > 0 && value[0] == protobufValue:
-		obj := r.New()
-		obj.GetObjectKind().SetGroupVersionKind(r.Kind)
-		err := obj.(Message).Unmarshal(value[1:])
-		if err == nil && r.Restore != nil {
-			r.Restore(obj)
-		}
-		return obj, err
+	case builtIn && len(value) > 0 && (value[0] == protobufValue || value[0] == jsonValue):
+		return r.decode(value)
 	case !builtIn && len(value) > 0 && value[0] == jsonValue:
 		obj := &unstructured.Unstructured{}
 		return obj, json.Unmarshal(value[1:], &obj.Object)
 	case bytes.HasPrefix(value, []byte("k8s:enc:")):
 		return nil, errors.New("it is encrypted; give the --encryption-provider-config that has its key")
 	}
-	return nil, errors.New("the value is in no format that this version knows")
+	return nil, errUnknownFormat
+}
+
+var errUnknownFormat = errors.New("the value is in no format that this version knows")
+
+func (r Resource) decode(value []byte) (obj Object, err error) {
+	obj = r.New()
+	switch m, isMessage := obj.(Message); {
+	case isMessage != (value[0] == protobufValue):
+		return nil, errUnknownFormat
+	case isMessage:
+		err = m.Unmarshal(value[1:])
+	default:
+		err = json.Unmarshal(value[1:], obj)
+	}
+	obj.GetObjectKind().SetGroupVersionKind(r.Kind)
+	if err == nil && r.Restore != nil {
+		r.Restore(obj)
+	}
+	return obj, err
 }
 
 // ShallowCopy returns an object whose top-level and metadata fields can be assigned to without

@@ -14,10 +14,14 @@ func (s *Snapshot) freeze(key Key, obj Object) (*Item, []byte, error) {
 	path := key.String()
 	obj = ShallowCopy(obj)
 	obj.SetResourceVersion("")
-	if _, isMessage := obj.(Message); isMessage {
+	_, isMessage := obj.(Message)
+	if isMessage {
 		obj = s.shared(key, path, obj)
 	}
 	value, err := encode(obj)
+	if err == nil && !isMessage && s.schema.Holds(key.Resource) {
+		obj, err = s.schema.decode(key.Resource, value) // JSON rounds times, and drops empty lists
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("encode %s: %w", key, err)
 	}

@@ -9,8 +9,17 @@ const Group = "federation.proa.dev"
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1"}
 
 const (
+	// Self is the name under which a hub serves the federation beside its members, at Path.
+	Self = "federation"
+	// Path is where a hub serves the federation.
+	Path = "/clusters/" + Self
+
 	// Namespace, in the federation, holds the members' credentials. Nothing in it is ever sent.
 	Namespace = "proa-system"
+
+	// NoAddress is the clusterIP of a Service in the federation, where each member gives its copy an
+	// address of its own. Helm waits for ever on a Service that has none. It is never sent.
+	NoAddress = "0.0.0.0"
 
 	// PlacementLabel, on an object or else on its Namespace, names a Placement.
 	PlacementLabel = "proa.dev/placement"

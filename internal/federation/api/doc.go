@@ -7,3 +7,5 @@
 package api
 
 //go:generate go tool deepcopy-gen --output-file zz_generated.deepcopy.go .
+//go:generate go tool openapi-gen --output-model-name-file zz_generated.names.go --output-dir generated --output-pkg generated --report-filename generated/report .
+//go:generate rm -r generated

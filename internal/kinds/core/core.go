@@ -18,6 +18,8 @@ type Config struct {
 	NodePorts utilnet.PortRange
 	// IPFamilies are those of the cluster's Services, the primary one first.
 	IPFamilies []corev1.IPFamily
+	// NoAddress, if set, stands in for each Service's cluster address, and nothing is allocated.
+	NoAddress string
 	// IssueToken fills in the status of a valid request for a service account's token.
 	IssueToken func(ctx context.Context, w *registry.Write, account *corev1.ServiceAccount, request *authenticationv1.TokenRequest) error
 }

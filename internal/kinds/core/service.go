@@ -17,7 +17,7 @@ import (
 
 // services give a changing set of pods one name and one address.
 func services(config Config) *registry.Resource {
-	return registry.Define(registry.Kind[*corev1.Service]{
+	kind := registry.Kind[*corev1.Service]{
 		Names:          inAll(namespaced("services", "svc")),
 		CreateOnUpdate: true,
 		Default:        defaultService,
@@ -43,7 +43,12 @@ func services(config Config) *registry.Resource {
 			{Name: "Age"},
 			{Name: "Selector", Wide: true, Value: func(s *corev1.Service) any { return labels.FormatLabels(s.Spec.Selector) }},
 		},
-	})
+	}
+	if config.NoAddress != "" {
+		t := template{config.NoAddress}
+		kind.Default, kind.Prepare, kind.Claims = t.setDefaults, t.prepare, nil
+	}
+	return registry.Define(kind)
 }
 
 // Each type of Service builds on the last: a ClusterIP has an address, a NodePort adds a port on every

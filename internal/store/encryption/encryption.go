@@ -60,7 +60,7 @@ func check(path string) error {
 }
 
 func (b *Backend) transformer(path string) value.Transformer {
-	resource, _, _ := strings.Cut(path, "/")
+	resource, _, _ := strings.Cut(strings.TrimPrefix(path, store.FederationPrefix), "/")
 	return encryptionconfig.StaticTransformers(b.config.Transformers).TransformerForResource(schema.ParseGroupResource(resource))
 }
 
@@ -106,9 +106,10 @@ func (b *Backend) Commit(ctx context.Context, txn *store.Txn) (err error) {
 	return b.Backend.Commit(ctx, txn)
 }
 
-// Rotate writes again each object that s loaded under an older key, or in the clear, and has the back
+// Rotate writes again each object that was loaded under an older key, or in the clear, and has the back
 // end drop the old copies. After that, the file can do without the older keys. It returns how many it wrote.
-func (b *Backend) Rotate(ctx context.Context, s *store.Store) (int, error) {
+// federation is nil if that has no objects.
+func (b *Backend) Rotate(ctx context.Context, local, federation *store.Store) (int, error) {
 	stale := b.stale
 	if b.stale = nil; len(stale) == 0 {
 		return 0, nil
@@ -116,6 +117,10 @@ func (b *Backend) Rotate(ctx context.Context, s *store.Store) (int, error) {
 	var writes errgroup.Group
 	writes.SetLimit(64) // enough to fill an fsync
 	for _, key := range stale {
+		s := local
+		if resource, federated := strings.CutPrefix(key.Resource, store.FederationPrefix); federated {
+			s, key.Resource = federation, resource
+		}
 		writes.Go(func() error { return rewrite(ctx, s, key) })
 	}
 	if err := writes.Wait(); err != nil {
