@@ -24,7 +24,8 @@ func (a *Auditor) Serve(w http.ResponseWriter, r *http.Request, lasts bool, next
 		next.ServeHTTP(w, r)
 		return nil
 	}
-	rec.RequestURI, rec.UserAgent = r.URL.RequestURI(), r.UserAgent()[:min(len(r.UserAgent()), 1<<10)]
+	// r.URL has lost the part of the path that names the federation or a member.
+	rec.RequestURI, rec.UserAgent = r.RequestURI, r.UserAgent()[:min(len(r.UserAgent()), 1<<10)]
 	for _, ip := range utilnet.SourceIPs(r) { // only the last is beyond the client's control
 		rec.SourceIPs = append(rec.SourceIPs, ip.String())
 	}

@@ -15,8 +15,17 @@ import (
 	"proa.dev/proa/internal/registry"
 )
 
+// A Site is an Auditor for one of a server's APIs.
+type Site struct {
+	*Auditor
+	root string
+}
+
+// At returns the Site of the API whose URLs start with root.
+func (a *Auditor) At(root string) Site { return Site{a, root} }
+
 // Witness is a registry.Witness. It records a controller's write as the request that stock's would have sent.
-func (a *Auditor) Witness(ctx context.Context, req *registry.Request, verb string, body runtime.Object,
+func (a Site) Witness(ctx context.Context, req *registry.Request, verb string, body runtime.Object,
 	write func(context.Context) (registry.Result, error),
 ) (registry.Result, error) {
 	asked := authorizer.AttributesRecord{
@@ -32,7 +41,7 @@ func (a *Auditor) Witness(ctx context.Context, req *registry.Request, verb strin
 	}
 	last := auditapi.StagePanic
 	defer func() { rec.end(ctx, last) }()
-	rec.RequestURI, rec.UserAgent = pathOf(asked), req.FieldManager
+	rec.RequestURI, rec.UserAgent = a.root+pathOf(asked), req.FieldManager
 	result, err := registry.Result{}, errNotRecorded
 	if rec.reach(ctx, auditapi.StageRequestReceived) {
 		Received(ctx, body)

@@ -80,6 +80,7 @@ type Auth struct {
 	chain         authz.Chain
 	limiter       *fairness.Limiter // nil if there is no limit
 	auditor       *audit.Auditor    // nil if there is no policy
+	root          string            // what the guarded URLs start with
 	stop          context.CancelFunc
 }
 
@@ -119,7 +120,7 @@ func (a *Auth) load(ctx context.Context, config Config, deps Deps) (err error) {
 // AuditWrites has the writes of the server's own controllers recorded too.
 func (a *Auth) AuditWrites(reg *registry.Registry) {
 	if a.auditor != nil {
-		reg.Witness = a.auditor.Witness
+		reg.Witness = a.auditor.At(a.root).Witness
 	}
 }
 

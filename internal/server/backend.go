@@ -34,7 +34,7 @@ func (s *Server) rotateKeys(ctx context.Context) error {
 	if s.encryption == nil {
 		return nil
 	}
-	rewritten, err := s.encryption.Rotate(ctx, s.store, nil)
+	rewritten, err := s.encryption.Rotate(ctx, s.store, s.federation.store)
 	if rewritten > 0 {
 		s.config.Log.Info("stored objects were encrypted again with the first key", "objects", rewritten)
 	}

@@ -32,17 +32,21 @@ func (s *Server) bootstrap(ctx context.Context) error {
 	firstStart := store.Get[*corev1.Service](snapshot, metav1.NamespaceDefault, self) == nil && len(store.List[*corev1.ServiceAccount](snapshot, "")) == 0
 	var policy []control.Action
 	for _, obj := range s.auth.Objects(snapshot, firstStart) {
-		if obj.GetResourceVersion() == "" {
-			policy = append(policy, control.Create(obj))
-		} else {
-			policy = append(policy, control.Action{Verb: control.VerbUpdate, Object: obj})
-		}
+		policy = append(policy, save(obj))
 	}
 	essentials := s.essentials(control.NewView(snapshot, s.registry.Catalog(), time.Now(), nil))
 	if err := s.ownClient().Do(ctx, slices.Insert(essentials, 1, control.Together(policy...))...); err != nil {
 		return fmt.Errorf("write the cluster's first objects: %w", err)
 	}
 	return nil
+}
+
+// save creates an object, or updates one that has a resourceVersion.
+func save(obj store.Object) control.Action {
+	if obj.GetResourceVersion() == "" {
+		return control.Create(obj)
+	}
+	return control.Action{Verb: control.VerbUpdate, Object: obj}
 }
 
 // essentials is also a controller, which brings these objects back if they are deleted.

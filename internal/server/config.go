@@ -44,6 +44,7 @@ type Config struct {
 	ManifestsDir string // applied at each start
 	Backups      backup.Schedule
 	Clock        clock.WithTicker // dates certificates and backups
+	Federation   bool             // turn it on, as `proa federation init` does
 
 	Auth        auth.Config
 	Admission   admission.Config
@@ -99,6 +100,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.Disable, "disable", c.Disable, "`services` to leave to other programs: "+Scheduler)
 	flags.StringVar(&c.ManifestsDir, "manifests-dir", c.ManifestsDir, "`folder` of YAML and JSON files to apply at each start")
 	c.Backups.AddFlags(flags)
+	flags.BoolVar(&c.Federation, "federation", c.Federation, "turn the federation on at start, as proa federation init does; once on, it stays on")
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
 	c.Controllers.AddFlags(flags)

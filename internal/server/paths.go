@@ -51,6 +51,7 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 	paths[join.SettingsPath] = http.HandlerFunc(s.serveNodeSettings)
 	paths[backup.Path] = backup.Handler(s.config.DataDir, s.pki.CA, s.dump, s.config.Log)
 	maps.Copy(paths, s.auth.Paths())
+	maps.Copy(paths, s.federationPaths(stopping))
 	return paths
 }
 

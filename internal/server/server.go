@@ -59,6 +59,7 @@ type Server struct {
 
 	definitions *custom.Definitions
 	aggregator  *aggregation.Aggregator
+	federation  federationSwitch
 
 	// jobs run on every server, from the end of start-up. See whileLeading for leaderJobs.
 	jobs, leaderJobs []job
@@ -78,8 +79,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
-		s.openStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI,
-		s.scheduleBackups, s.addManifests, s.writeKubeconfigs,
+		s.openStore, s.openFederationStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI,
+		s.addFederation, s.scheduleBackups, s.addManifests, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()
@@ -132,7 +133,7 @@ func (s *Server) openStore(context.Context) error {
 			return s.auth.IssueToken(ctx, w, account, request)
 		},
 	}})
-	if s.store, err = store.Open(backend, registry.Schema(s.builtIn)); err != nil {
+	if s.store, err = store.Open(s.shareWithFederation(backend), registry.Schema(s.builtIn)); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.store.Close)

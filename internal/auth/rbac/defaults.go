@@ -44,6 +44,10 @@ func clusterRoles() (objects []store.Object) {
 		all[controllerPrefix+name] = controllers[name]
 		objects = append(objects, clusterBinding(controllerPrefix+name, systemAccount(name)))
 	}
+	return append(objects, defaultRoles(all)...)
+}
+
+func defaultRoles(all map[string]rules) (objects []store.Object) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		role := &rbacv1.ClusterRole{ObjectMeta: defaultMeta("", name), Rules: all[name]}
 		for _, level := range levels() {

@@ -9,10 +9,16 @@ const Group = "federation.proa.dev"
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1"}
 
 const (
-	// Self is the name under which a hub serves the federation beside its members, at Path.
+	// ClustersPath, and then a name, is where a hub serves each member.
+	ClustersPath = "/clusters/"
+	// Self is the name that stands for the whole federation there.
 	Self = "federation"
 	// Path is where a hub serves the federation.
-	Path = "/clusters/" + Self
+	Path = ClustersPath + Self
+	// SwitchPath is where a POST turns a server's federation on.
+	SwitchPath = "/proa/federation"
+	// Kubeconfig is the file of the administrator's way to Path.
+	Kubeconfig = "federation.kubeconfig"
 
 	// Namespace, in the federation, holds the members' credentials. Nothing in it is ever sent.
 	Namespace = "proa-system"
