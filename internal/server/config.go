@@ -19,6 +19,8 @@ import (
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/controllers"
+	"proa.dev/proa/internal/federation/autoscale"
+	"proa.dev/proa/internal/federation/dns"
 )
 
 // Config describes a control plane. Start from Defaults.
@@ -46,6 +48,9 @@ type Config struct {
 	Clock        clock.WithTicker // dates certificates and backups
 	Federation   bool             // turn it on, as `proa federation init` does
 
+	FederationDNS dns.Config
+	HPAWindow     time.Duration // how long a member's autoscaler is left alone after it has scaled
+
 	Auth        auth.Config
 	Admission   admission.Config
 	Controllers controllers.Config
@@ -69,6 +74,8 @@ func Defaults() Config {
 		EventTTL:        time.Hour,
 		Backups:         backup.DefaultSchedule(),
 		Clock:           clock.RealClock{},
+		FederationDNS:   dns.Defaults(),
+		HPAWindow:       autoscale.DefaultForbiddenWindow,
 		Auth:            auth.Defaults(),
 		Admission:       admission.Defaults(),
 		Controllers:     controllers.Defaults(),
@@ -101,6 +108,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.ManifestsDir, "manifests-dir", c.ManifestsDir, "`folder` of YAML and JSON files to apply at each start")
 	c.Backups.AddFlags(flags)
 	flags.BoolVar(&c.Federation, "federation", c.Federation, "turn the federation on at start, as proa federation init does; once on, it stays on")
+	c.FederationDNS.AddFlags(flags)
+	flags.DurationVar(&c.HPAWindow, "hpa-scale-forbidden-window", c.HPAWindow, "how long the federation leaves a member's autoscaler alone after it has scaled")
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
 	c.Controllers.AddFlags(flags)
@@ -112,6 +121,8 @@ func (c *Config) validate() error {
 		return errors.New("--data-dir is empty; name a folder")
 	case c.EventTTL <= 0:
 		return fmt.Errorf("--event-ttl is %v; it must be above zero, such as 1h", c.EventTTL)
+	case c.HPAWindow < 0:
+		return fmt.Errorf("--hpa-scale-forbidden-window is %v; it must not be negative", c.HPAWindow)
 	case c.MaxStreams < 1:
 		return fmt.Errorf("--http2-max-streams-per-connection is %d; it must be at least 1", c.MaxStreams)
 	case c.NodePorts.Size < 1 || c.NodePorts.Base < 1:
@@ -134,7 +145,7 @@ func (c *Config) validate() error {
 			}
 		}
 	}
-	return nil
+	return c.FederationDNS.Validate()
 }
 
 // The API server and DNS have fixed places in the first Service range.

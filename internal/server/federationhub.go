@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -25,6 +26,7 @@ import (
 	"proa.dev/proa/internal/extensions/custom"
 	"proa.dev/proa/internal/extensions/services"
 	"proa.dev/proa/internal/federation/api"
+	"proa.dev/proa/internal/federation/dns"
 	"proa.dev/proa/internal/openapi"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -94,12 +96,17 @@ func (h *hub) paths(stopping context.Context, builtIn []*registry.Resource) map[
 	})
 	paths := map[string]http.Handler{
 		"/openapi/v2": documents, "/openapi/v3": documents, "/openapi/v3/": documents,
-		"/metrics": promhttp.HandlerFor(h.metrics, promhttp.HandlerOpts{}),
+		"/metrics":       promhttp.HandlerFor(h.metrics, promhttp.HandlerOpts{}),
+		api.CorefilePath: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, h.dns().Stanza()) }),
 	}
 	for _, path := range []string{"/version", "/version/", "/healthz", "/livez", "/readyz"} {
 		paths[path] = local[path]
 	}
 	return paths
+}
+
+func (h *hub) dns() dns.Config {
+	return h.server.config.FederationDNS.Beside(h.server.bound().Addr(), h.server.config.AdvertiseAddress)
 }
 
 // lead runs the federation's controllers for one term of office. None of them makes pods.

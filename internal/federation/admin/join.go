@@ -70,7 +70,19 @@ func (h *Hub) Join(ctx context.Context, c Candidate) error {
 	}
 	h.did("In %s, the service account %s/%s and the group %s are administrators", c.Name, api.Namespace, account, adminGroup)
 	h.did("%s has joined, at %s", c.Name, wanted.Spec.Address)
+	h.adviseOnDNS(ctx, c.Name, member)
 	return nil
+}
+
+// adviseOnDNS is for a stock member. The hub tells a proa member about its zone itself.
+func (h *Hub) adviseOnDNS(ctx context.Context, name string, member kubernetes.Interface) {
+	stanza, err := h.Client.CoreV1().RESTClient().Get().AbsPath(api.CorefilePath).DoRaw(ctx)
+	if err != nil || len(stanza) == 0 {
+		return
+	}
+	if version, err := member.Discovery().ServerVersion(); err == nil && !strings.Contains(version.GitVersion, "+proa") {
+		h.say("\nFor pods in %s to resolve the federation's names, add this to the Corefile in its ConfigMap kube-system/coredns:\n\n%s", name, stanza)
+	}
 }
 
 func forced() metav1.ApplyOptions { return metav1.ApplyOptions{FieldManager: "proa", Force: true} }

@@ -17,6 +17,8 @@ const (
 	Path = ClustersPath + Self
 	// SwitchPath is where a POST turns a server's federation on.
 	SwitchPath = "/proa/federation"
+	// CorefilePath, below Path, has the CoreDNS stanza that forwards the federation's zone, or nothing.
+	CorefilePath = "/corefile"
 	// Kubeconfig is the file of the administrator's way to Path.
 	Kubeconfig = "federation.kubeconfig"
 

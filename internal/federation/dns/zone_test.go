@@ -1,12 +1,14 @@
 package dns
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
+	"github.com/spf13/pflag"
 )
 
 func TestAnswers(t *testing.T) {
@@ -55,6 +57,25 @@ func TestAnswers(t *testing.T) {
 		}
 		if got := strings.Join(append([]string{dns.RcodeToString[reply.Rcode]}, got...), " "); got != want {
 			t.Errorf("%s: got %s, want %s", question, got, want)
+		}
+	}
+}
+
+func TestFlags(t *testing.T) {
+	for args, want := range map[string]string{
+		"--federation-dns-zone=Example.com.":                                          "example.com:53 {\n    cache 5\n    forward . 192.0.2.1:1053\n}",
+		"--federation-dns-zone=a.b --federation-dns-listen=192.0.2.2:53":              "forward . 192.0.2.2:53",
+		"--federation-dns-zone=a.b --federation-dns-advertise-address=192.0.2.3:5300": "forward . 192.0.2.3:5300",
+		"--federation-dns-zone=a..b":                                                  "--federation-dns-zone is",
+		"--federation-dns-zone=a.b --federation-name=a.b":                             "--federation-name is",
+		"--federation-dns-zone=a.b --federation-dns-listen=192.0.2.2:0":               "need a port",
+		"--federation-name=shop":                                                      "need --federation-dns-zone",
+	} {
+		c, flags := Defaults(), pflag.NewFlagSet("", pflag.ContinueOnError)
+		c.AddFlags(flags)
+		got := fmt.Sprint(flags.Parse(strings.Fields(args)), c.Validate(), c.Beside(netip.IPv6Unspecified(), netip.MustParseAddr("192.0.2.1")).Stanza())
+		if !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", args, got, want)
 		}
 	}
 }
