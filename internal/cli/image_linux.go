@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -83,7 +84,9 @@ func importImages(cmd *cobra.Command, stores []nodeImages, archives []string) (e
 	for _, archive := range archives {
 		var names []string
 		for _, store := range stores {
-			if names, err = store.Import(cmd.Context(), archive); err != nil {
+			bar := newProgressBar(cmd.ErrOrStderr(), fmt.Sprintf("importing %q on node %s", filepath.Base(archive), store.node))
+			names, err = store.Import(cmd.Context(), archive, bar.update)
+			if bar.erase(); err != nil {
 				return err
 			}
 		}

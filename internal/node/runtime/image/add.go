@@ -79,6 +79,10 @@ func (s *Store) stage(ctx context.Context, src source, dir string) (Image, error
 	if err != nil {
 		return Image{}, err
 	}
+	// Whatever becomes of this process, the next to finish here deletes the layers that no image came to name.
+	if err := s.oweSweep(); err != nil {
+		return Image{}, err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelLayers)
 	for i, layer := range img.Layers {

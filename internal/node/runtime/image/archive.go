@@ -104,6 +104,11 @@ func indexTar(f *os.File) (archiveFiles, error) {
 		if !ok {
 			return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 		}
-		return io.NopCloser(io.NewSectionReader(f, e.offset, e.size)), nil
+		return section{io.NewSectionReader(f, e.offset, e.size)}, nil
 	}, nil
 }
+
+// A section is one entry of a tar file.
+type section struct{ *io.SectionReader }
+
+func (section) Close() error { return nil }

@@ -110,7 +110,7 @@ func TestLayersAreUnpackedForOverlayfs(t *testing.T) {
 	must(s.Import(t.Context(), saved(t, "app", imageOf(files(
 		tar.Header{Name: "bin/su", Mode: 0o4750, Uid: 7, Gid: 8},
 		tar.Header{Name: "etc/.wh.gone"}, tar.Header{Name: "var/.wh..wh..opq"},
-	)))))
+	))), nil))
 	layer := filepath.Join(s.LayersDir(), must(s.Find("app")).Layers[0])
 	var su, gone unix.Stat_t
 	check(errors.Join(unix.Stat(layer+"/bin/su", &su), unix.Stat(layer+"/etc/gone", &gone)))
@@ -134,7 +134,7 @@ func TestNoLayerReachesOutside(t *testing.T) {
 		"hard link":     {link(tar.TypeLink, climb+"/kept")},
 	} {
 		s := must(Open(t.TempDir()))
-		if _, err := s.Import(t.Context(), saved(t, "app", imageOf(files(tar.Header{Name: "fine"}), files(entries...)))); err != nil {
+		if _, err := s.Import(t.Context(), saved(t, "app", imageOf(files(tar.Header{Name: "fine"}), files(entries...))), nil); err != nil {
 			isEmpty(t, s)
 		}
 		var kept unix.Stat_t
@@ -158,17 +158,20 @@ func TestImportOfAPartialLayout(t *testing.T) {
 
 	for _, from := range []string{dir, archive} {
 		s := must(Open(t.TempDir()))
-		same(t, "names", must(s.Import(t.Context(), from)), []string{"example.test/app:1"})
+		var progress [2]int64
+		same(t, "names", must(s.Import(t.Context(), from, func(done, total int64) { progress = [2]int64{done, total} })), []string{"example.test/app:1"})
+		size := must(must(ours.Layers())[0].Size())
+		same(t, "progress", progress, [2]int64{size, size})
 		same(t, "image", must(s.Find("example.test/app:other@"+must(index.Digest()).String())).ID, idOf(ours))
 	}
 
 	s := must(Open(t.TempDir()))
 	forged := must(io.ReadAll(must(files(tar.Header{Name: "forged"}).Uncompressed())))
 	check(os.WriteFile(filepath.Join(dir, blobPath(must(must(ours.Layers())[0].Digest()))), forged, 0o600))
-	_, err := s.Import(t.Context(), dir)
+	_, err := s.Import(t.Context(), dir, nil)
 	fails(t, err, "but the image says")
 	check(os.WriteFile(archive, bytes.Repeat([]byte("text"), 999), 0o600))
-	_, err = s.Import(t.Context(), archive)
+	_, err = s.Import(t.Context(), archive, nil)
 	fails(t, err, "not a whole tar file")
 	isEmpty(t, s)
 }
@@ -176,10 +179,10 @@ func TestImportOfAPartialLayout(t *testing.T) {
 func TestTagsMoveAndLayersLastWhileNeeded(t *testing.T) {
 	s, base := must(Open(t.TempDir())), files(tar.Header{Name: "base"})
 	old, next := imageOf(base, files(tar.Header{Name: "old"})), imageOf(base, base)
-	must(s.Import(t.Context(), saved(t, "app", old)))
+	must(s.Import(t.Context(), saved(t, "app", old), nil))
 	must(s.Hold("container", "app"))
 	other := must(Open(s.dir)) // as another process would
-	same(t, "names", must(other.Import(t.Context(), saved(t, "app", next))), []string{"docker.io/library/app:latest"})
+	same(t, "names", must(other.Import(t.Context(), saved(t, "app", next), nil)), []string{"docker.io/library/app:latest"})
 	same(t, "the tag", must(s.Find("docker.io/app")).ID, idOf(next))
 	same(t, "pins", []bool{must(s.Find(idOf(old))).Pinned(), must(s.Find(idOf(next))).Pinned()}, []bool{false, true})
 
@@ -286,7 +289,7 @@ func TestMirrorsInOrder(t *testing.T) {
 	}
 	same(t, "second mirror", pull(Registries{Mirrors: map[string][]string{origin.host: {lacking.URL, mirror.URL + "/cache"}}}), idOf(mirrored))
 	same(t, "no mirror has it", pull(Registries{Mirrors: map[string][]string{"*": {lacking.URL}}}), idOf(original))
-	must(s.Import(t.Context(), saved(t, ref, imported)))
+	must(s.Import(t.Context(), saved(t, ref, imported), nil))
 	same(t, "an import stands in", pull(Registries{PreferImported: true}), idOf(imported))
 	same(t, "only if asked", pull(Registries{}), idOf(original))
 	fails(t, Registries{Mirrors: map[string][]string{"*": {"mirror.test"}}}.Validate(), "invalid registry mirror")

@@ -19,16 +19,16 @@ import (
 )
 
 // Import adds the images of an OCI layout (a folder or a tar file) or of a `docker save` archive.
-// It returns their names, or the ID of an image that has none.
-func (s *Store) Import(ctx context.Context, archive string) ([]string, error) {
-	names, err := s.importArchive(ctx, archive)
+// It returns their names, or the ID of an image that has none. progress may be nil.
+func (s *Store) Import(ctx context.Context, archive string, progress Progress) ([]string, error) {
+	names, err := s.importArchive(ctx, archive, progress)
 	if err != nil {
 		return nil, fmt.Errorf("import %s: %w", archive, err)
 	}
 	return names, nil
 }
 
-func (s *Store) importArchive(ctx context.Context, archive string) ([]string, error) {
+func (s *Store) importArchive(ctx context.Context, archive string, progress Progress) ([]string, error) {
 	files, closer, err := openArchive(ctx, archive, s.path("tmp"))
 	if err != nil {
 		return nil, err
@@ -37,6 +37,9 @@ func (s *Store) importArchive(ctx context.Context, archive string) ([]string, er
 	sources, err := files.sources()
 	if err != nil {
 		return nil, err
+	}
+	if progress != nil {
+		(&meter{report: progress}).watch(sources)
 	}
 	var names []string
 	for _, src := range sources {

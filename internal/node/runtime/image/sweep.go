@@ -46,14 +46,27 @@ func (s *Store) Release(owner string) error {
 	return s.sweepIfOwed()
 }
 
+// ReleaseUnless ends the holds of owners that are not known: a power cut may keep a hold and lose its container.
+func (s *Store) ReleaseUnless(known func(owner string) bool) error {
+	holds, err := os.ReadDir(s.path("holds"))
+	for _, hold := range holds {
+		if !known(hold.Name()) {
+			err = errors.Join(err, s.Release(hold.Name()))
+		}
+	}
+	return err
+}
+
 // Sweep deletes the layers that nothing needs, and what killed pulls left behind.
 // It never waits for a pull: it leaves the job to whoever finishes next.
 func (s *Store) Sweep() error {
-	if err := os.WriteFile(s.path(sweepOwed), nil, 0o600); err != nil {
+	if err := s.oweSweep(); err != nil {
 		return err
 	}
 	return s.sweepIfOwed()
 }
+
+func (s *Store) oweSweep() error { return os.WriteFile(s.path(sweepOwed), nil, 0o600) }
 
 // sweepIfOwed deletes outside the locks, because deleting is slow and containers wait for them.
 func (s *Store) sweepIfOwed() error {
@@ -104,12 +117,12 @@ func (s *Store) discardUnneeded() error {
 		switch name := layer.Name(); {
 		case listed[name]:
 		case held[name]:
-			err = errors.Join(err, os.WriteFile(s.path(sweepOwed), nil, 0o600))
+			err = errors.Join(err, s.oweSweep())
 		default:
 			err = errors.Join(err, os.Rename(s.path("layers", name), filepath.Join(trash, name)))
 		}
 	}
-	return err
+	return errors.Join(err, withFile(s.LayersDir(), (*os.File).Sync)) // the move must reach the disk before the deletions
 }
 
 func (s *Store) neededLayers() (listed, held map[string]bool, err error) {
