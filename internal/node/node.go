@@ -8,10 +8,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -25,6 +27,7 @@ import (
 	"proa.dev/proa/internal/node/network/watch"
 	"proa.dev/proa/internal/node/proxy"
 	"proa.dev/proa/internal/node/runtime"
+	"proa.dev/proa/internal/node/runtime/cni"
 	"proa.dev/proa/internal/version"
 )
 
@@ -50,7 +53,9 @@ type Config struct {
 	CRISocket string   // an outside runtime; the built-in one runs if unset
 	Disable   []string // network services to leave to other programs
 	// Runtime configures the built-in runtime. Its Dir and RunDir default to Dir/runtime and RunDir.
-	Runtime    runtime.Config
+	Runtime runtime.Config
+	// CNI is where the built-in runtime finds plugins, if the network service is disabled. If unset, it uses none.
+	CNI        cni.Config
 	Options    agent.Options
 	PodNetwork network.Options
 	Proxy      proxy.Options
@@ -64,12 +69,17 @@ func (c *Config) AddFlags(fs *pflag.FlagSet) {
 	fs.TextVar(&c.IP, "node-ip", c.IP, "the node's `address` (default: that of the default route's interface)")
 	fs.IntVar(&c.Port, "port", cmp.Or(c.Port, defaultPort), "port of the node's HTTPS server, for logs, exec and metrics")
 	fs.StringVar(&c.CRISocket, "cri-socket", c.CRISocket, "containerd's or CRI-O's socket (a path, unix:// or tcp://), in place of the built-in runtime")
+	fs.StringVar(&c.CNI.ConfDir, "cni-conf-dir", defaultCNIConfDir, "`folder` of CNI configuration, with --disable network")
+	fs.StringSliceVar(&c.CNI.BinDirs, "cni-bin-dir", []string{defaultCNIBinDir}, "`folders` of CNI plugins, with --disable network")
 	c.Options.AddFlags(fs)
 	c.PodNetwork.AddFlags(fs)
 	c.Proxy.AddFlags(fs)
 }
 
-const defaultPort = 10250
+const (
+	defaultPort                         = 10250
+	defaultCNIConfDir, defaultCNIBinDir = "/etc/cni/net.d", "/opt/cni/bin"
+)
 
 // Run runs the node until ctx ends. Its pods keep running afterwards.
 func Run(ctx context.Context, c Config) error {
@@ -116,10 +126,25 @@ func (c *Config) complete() (err error) {
 	c.Runtime.Dir = cmp.Or(c.Runtime.Dir, filepath.Join(c.Dir, "runtime"))
 	c.Runtime.RunDir = cmp.Or(c.Runtime.RunDir, c.RunDir)
 	c.Runtime.Log = cmp.Or(c.Runtime.Log, c.Log)
+	if err := c.chooseCNI(); err != nil {
+		return err
+	}
 	if !c.IP.IsValid() {
 		c.IP, err = FindIP()
 	}
 	return err
+}
+
+// chooseCNI leaves pods' links to plugins if the built-in network is disabled.
+func (c *Config) chooseCNI() error {
+	switch {
+	case c.CNI.ConfDir == "":
+	case c.CRISocket == "" && slices.Contains(c.Disable, network.ServiceNetwork):
+		c.Runtime.CNI = &c.CNI
+	case c.CNI.ConfDir != defaultCNIConfDir || !slices.Equal(c.CNI.BinDirs, []string{defaultCNIBinDir}):
+		return errors.New("--cni-conf-dir and --cni-bin-dir are for the built-in runtime with --disable network; add that, or leave them out")
+	}
+	return nil
 }
 
 // ensureRuntime starts the built-in runtime, unless it runs already or the node uses another.

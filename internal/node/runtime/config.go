@@ -7,7 +7,7 @@
 // to its log, and announces its exit.
 //
 // The daemon is a process of its own so that proa can restart and leave pods running. If the daemon itself is killed,
-// the next one finds the containers again (recover.go).
+// the next one finds the containers again (recover.go). A new binary takes over in place (upgrade.go).
 package runtime
 
 import (
@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"proa.dev/proa/internal/node/runtime/cni"
 	"proa.dev/proa/internal/node/runtime/image"
 	"proa.dev/proa/internal/node/runtime/oci"
 )
@@ -33,6 +34,10 @@ type Config struct {
 	RegistryCAs []string
 	// PreferImported makes imported images stand in for their registries: pulling one succeeds offline.
 	PreferImported bool
+	// CNI, if set, plugs pods in instead of the built-in network.
+	CNI *cni.Config
+	// Program is the binary that the daemon is to run: by default, the file at this process's path.
+	Program string
 	// Log takes the messages of the calling process. The daemon writes its own to Dir/runtime.log.
 	Log *slog.Logger `json:"-"`
 }
@@ -62,12 +67,12 @@ func Import(ctx context.Context, c Config, archive string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Import(ctx, archive)
+	return store.Import(ctx, archive, nil)
 }
 
 const configFile = "config.json"
 
-// publish leaves c for the daemon, which reads it again before each pull: a new mirror needs no restart.
+// publish leaves c for the daemon, which reads it again before each pull and pod: a new mirror needs no restart.
 func (c Config) publish() error {
 	f, err := os.CreateTemp(c.RunDir, configFile)
 	if err != nil {

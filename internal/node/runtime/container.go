@@ -4,6 +4,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -70,7 +71,15 @@ func (c *container) update(change func(*cri.ContainerStatus)) error {
 	next := proto.CloneOf(c.status.Load())
 	change(next)
 	defer c.status.Store(next)
-	return c.save(containerRecord{c.pod.id, c.options, next})
+	err := c.save(containerRecord{c.pod.id, c.options, next})
+	if err == nil && next.State == cri.ContainerState_CONTAINER_EXITED { // durable before visible
+		err = c.flush()
+	}
+	return err
+}
+
+func (s *service) streamsOf(c *container) stdio.Place {
+	return stdio.Place{ID: c.id, Dir: c.runDir, LogPath: c.status.Load().LogPath, Runner: s.runner}
 }
 
 func (s *service) container(id string) (*container, error) {
@@ -103,13 +112,15 @@ func (s *service) StartContainer(_ context.Context, req *cri.StartContainerReque
 		return nil, status.Errorf(codes.FailedPrecondition, "container %s has already been started or stopped", c.id)
 	}
 	startedAt := time.Now().UnixNano()
-	c.streams, err = stdio.Start(c.runDir, c.status.Load().LogPath, c.options, func(files oci.Stdio) (terminal *os.File, err error) {
+	// A container that may have run must be known after a power cut, or one that is to run once would run again.
+	// The disk works while crun does.
+	flushed := make(chan error, 1)
+	go func() { flushed <- errors.Join(c.pod.flushAll(), c.flushAll()) }()
+	c.streams, err = stdio.Start(s.streamsOf(c), c.options, func(files oci.Stdio) (terminal *os.File, err error) {
 		c.process, terminal, err = s.runner.Run(c.id, c.runDir, files)
-		if terminal != nil {
-			s.warn("guard a terminal against the daemon's death", c.id, s.keepTerminal(c, terminal))
-		}
 		return terminal, err
 	})
+	s.warn("flush a container's record", c.id, <-flushed)
 	if err != nil {
 		s.finish(c, outcome{128, "StartError", err.Error()})
 		return nil, err

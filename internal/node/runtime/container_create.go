@@ -142,7 +142,7 @@ func (s *service) pidNamespace(c *container, options *cri.NamespaceOption) ([]sp
 		}
 	}
 	// Pinned, because by the time the container starts, the process's ID could be another's.
-	if err := c.mounts.Pin(pidNS, fmt.Sprintf("/proc/%d/ns/pid", first.Pid)); err != nil || isClosed(first.Done()) {
+	if err := c.mounts.Pin(pidNS, fmt.Sprintf("/proc/%d/ns/pid", first.Pid)); err != nil || first.Ended() {
 		return nil, errors.Join(errors.New("the process namespace to be joined has ended"), err)
 	}
 	return []specs.LinuxNamespace{{Type: specs.PIDNamespace, Path: c.mounts.Path(pidNS)}}, nil

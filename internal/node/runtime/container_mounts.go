@@ -55,8 +55,7 @@ func (s *service) mountVolumes(c *container, config *cri.ContainerConfig) ([]*cr
 		m, name := proto.CloneOf(asked), fmt.Sprint("volume-", i)
 		var err error
 		if m.GetImage().GetImage() != "" {
-			m.Readonly = true
-			m.HostPath, err = s.mountImage(c, name, m)
+			m.HostPath, asked.Image.ImageRef, err = s.mountImage(c, name, m) // the status shows what was asked
 		} else {
 			m.HostPath, err = c.hostSource(name, m)
 		}
@@ -95,26 +94,28 @@ func (c *container) hostSource(name string, m *cri.Mount) (string, error) {
 	return c.mounts.Path(name), c.mounts.Bind(name, source, mapping)
 }
 
-func (s *service) mountImage(c *container, name string, m *cri.Mount) (string, error) {
+func (s *service) mountImage(c *container, name string, m *cri.Mount) (source, imageID string, err error) {
 	if m.HostPath != "" {
-		return "", invalid("it names both an image and a host path")
+		return "", "", invalid("it names both an image and a host path")
+	} else if !m.Readonly {
+		return "", "", invalid("an image can only be mounted read-only")
 	}
 	img, err := s.images.Hold(c.id, m.Image.Image)
 	if err != nil {
-		return "", imageError(err)
+		return "", "", imageError(err)
 	}
 	root, err := c.mountLayers(name, mounts.Overlay{LayersDir: s.images.LayersDir(), Layers: img.Layers})
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
-	source, err := securejoin.SecureJoin(root, m.ImageSubPath) // an image never changes, so this can't be raced
+	source, err = securejoin.SecureJoin(root, m.ImageSubPath) // an image never changes, so this can't be raced
 	if err == nil {
 		_, err = os.Lstat(source)
 	}
 	if err != nil {
-		return "", invalid("ImageVolumeMountFailed: the image has no subPath %q", m.ImageSubPath)
+		return "", "", invalid("ImageVolumeMountFailed: the image has no subPath %q", m.ImageSubPath)
 	}
-	return source, nil
+	return source, img.ID, nil
 }
 
 // withDeclaredVolumes keeps the folders that an image declares with VOLUME writable under a read-only root, as charts

@@ -54,14 +54,10 @@ func (s *service) finish(c *container, o outcome) {
 		st.State, st.FinishedAt = cri.ContainerState_CONTAINER_EXITED, time.Now().UnixNano()
 		st.ExitCode, st.Reason, st.Message = int32(o.code), o.reason, o.message
 	})
+	s.warn("record that a container exited", c.id, err)
 	s.announce(c.pod, c.id, cri.ContainerEventType_CONTAINER_STOPPED_EVENT)
 	s.warn("clean up after a container", c.id, s.release(c))
 	close(c.ended)
-	go func() {
-		if flushErr := c.flush(); !errors.Is(flushErr, os.ErrNotExist) { // it may be removed by now
-			s.warn("record that a container exited", c.id, errors.Join(err, flushErr))
-		}
-	}()
 }
 
 // release frees all that a container holds, but for its record and writable layer.

@@ -24,7 +24,7 @@ import (
 const maxRunDir = 84
 
 // Ensure starts the daemon unless one already answers, and returns as soon as it serves.
-// Either way, the daemon goes by c's registry settings from now on.
+// Either way, the daemon runs c's program and goes by c's settings from now on.
 func Ensure(ctx context.Context, c Config) error {
 	err := Check()
 	if err == nil {
@@ -43,15 +43,8 @@ func ensure(ctx context.Context, c Config) (err error) {
 	if c.Dir == "" || c.RunDir == "" {
 		return errors.New("its folders are not set")
 	}
-	c.RegistryCAs = slices.Clone(c.RegistryCAs)
-	paths := []*string{&c.Dir, &c.RunDir}
-	for i := range c.RegistryCAs {
-		paths = append(paths, &c.RegistryCAs[i])
-	}
-	for _, path := range paths { // the daemon has another working directory
-		if *path, err = filepath.Abs(*path); err != nil {
-			return err
-		}
+	if c, err = c.resolved(); err != nil {
+		return err
 	}
 	if len(c.RunDir) > maxRunDir {
 		return fmt.Errorf("%s is too long to hold sockets; choose a folder whose path has at most %d bytes", c.RunDir, maxRunDir)
@@ -59,10 +52,40 @@ func ensure(ctx context.Context, c Config) (err error) {
 	if err := errors.Join(os.MkdirAll(c.Dir, 0o700), os.MkdirAll(c.RunDir, 0o711)); err != nil {
 		return err
 	}
-	if err := c.publish(); err != nil || answers(c) {
+	if err := c.publish(); err != nil {
+		return err
+	}
+	if err := upgrade(ctx, c); err != nil || answers(c) {
 		return err
 	}
 	return spawn(ctx, c)
+}
+
+// resolved returns c with every path absolute, because the daemon has another working directory.
+func (c Config) resolved() (_ Config, err error) {
+	if c.Program == "" {
+		if c.Program, err = os.Executable(); err != nil {
+			return c, err
+		}
+	}
+	paths := []*string{&c.Dir, &c.RunDir, &c.Program}
+	lists := []*[]string{&c.RegistryCAs}
+	if c.CNI != nil {
+		c.CNI = new(*c.CNI)
+		paths, lists = append(paths, &c.CNI.ConfDir), append(lists, &c.CNI.BinDirs)
+	}
+	for _, list := range lists {
+		*list = slices.Clone(*list)
+		for i := range *list {
+			paths = append(paths, &(*list)[i])
+		}
+	}
+	for _, path := range paths {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
 }
 
 func answers(c Config) bool {
@@ -72,10 +95,6 @@ func answers(c Config) bool {
 
 // spawn starts the daemon in a session of its own, and waits for its word on a pipe: ready, or why not.
 func spawn(ctx context.Context, c Config) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	log, err := os.OpenFile(c.logFile(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -87,7 +106,7 @@ func spawn(ctx context.Context, c Config) error {
 	}
 	defer word.Close()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{daemonName, c.RunDir}, Dir: "/", Stdout: log, Stderr: log,
+		Path: c.Program, Args: []string{daemonName, c.RunDir}, Dir: "/", Stdout: log, Stderr: log,
 		ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	err = cmd.Start()

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"syscall"
@@ -25,6 +26,7 @@ import (
 const (
 	daemonName = "proa-runtime" // the daemon's argv[0], which is how it knows itself
 	ready      = "ready"
+	upgraded   = "upgraded" // a last argument: the daemon was an older binary, and nobody waits for its word
 	// inUseFile exists from a daemon's start until a shutdown has left nothing behind.
 	inUseFile = "in-use"
 	// ownCgroup is where the daemon lives under systemd, which kills all of a unit's cgroup when the unit restarts.
@@ -36,15 +38,18 @@ const (
 
 // Main runs the daemon and exits if this process was started as one. Call it first in main and TestMain.
 func Main() {
-	if len(os.Args) != 2 || os.Args[0] != daemonName {
+	if len(os.Args) < 2 || os.Args[0] != daemonName {
 		return
 	}
-	const wordFD = 3
-	unix.CloseOnExec(wordFD)
-	word := os.NewFile(wordFD, "word")
-	say := func(text string) {
-		_, _ = word.WriteString(text) // whoever started us may have gone
-		word.Close()
+	say := func(string) {}
+	if os.Args[len(os.Args)-1] != upgraded {
+		const wordFD = 3
+		unix.CloseOnExec(wordFD)
+		word := os.NewFile(wordFD, "word")
+		say = func(text string) {
+			_, _ = word.WriteString(text) // whoever started us may have gone
+			word.Close()
+		}
 	}
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if err := runDaemon(os.Args[1], log, func() { say(ready) }); err != nil {
@@ -80,12 +85,22 @@ func runDaemon(runDir string, log *slog.Logger, announce func()) error {
 	if err != nil {
 		return err
 	}
+	upgrades := make(chan os.Signal, 1)
+	signal.Notify(upgrades, upgradeSignal)
 	listener, err := listen(c.Socket())
 	if err != nil {
 		return err
 	}
 	announce()
-	return newServer(s).Serve(listener)
+	server, served := newServer(s), make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	go debug.FreeOSMemory() // most of what start-up touched is garbage
+	select {
+	case err := <-served:
+		return err
+	case <-upgrades:
+		return s.handOver(server)
+	}
 }
 
 // lockDir makes the caller the only user of the runtime's state, waiting out a daemon that is starting or exiting.

@@ -73,17 +73,11 @@ func (n *node) connect(t testing.TB) {
 	n.RuntimeServiceClient, n.ImageServiceClient = cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn)
 }
 
-// daemonPid asks the socket who is at its other end.
-func (n *node) daemonPid(t testing.TB) int {
-	conn := must(net.Dial("unix", n.config.Socket()))(t)
-	defer conn.Close()
-	file := must(conn.(*net.UnixConn).File())(t)
-	defer file.Close()
-	return int(must(unix.GetsockoptUcred(int(file.Fd()), unix.SOL_SOCKET, unix.SO_PEERCRED))(t).Pid)
-}
-
 func (n *node) killDaemon(t testing.TB) {
-	pid := n.daemonPid(t)
+	pid := daemonPid(n.config)
+	if pid == 0 {
+		t.Fatal("no daemon answers")
+	}
 	check(t, unix.Kill(pid, unix.SIGKILL))
 	eventually(t, "the daemon dies", func() bool { return unix.Kill(pid, 0) != nil })
 }

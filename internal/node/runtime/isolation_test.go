@@ -65,7 +65,7 @@ func TestSecurityContext(t *testing.T) {
 		"leaves the pod's log":      func(c *cri.ContainerConfig) { c.LogPath = "../other.log" },
 		"NUL":                       func(c *cri.ContainerConfig) { c.Envs = []*cri.KeyValue{{Key: "A", Value: []byte("a\x00b")}} },
 		`mount option "suid"`:       mounted(&cri.Mount{ContainerPath: "/v", HostPath: t.TempDir(), MountOptions: []string{"suid"}}),
-		"no subPath":                mounted(&cri.Mount{ContainerPath: "/v", Image: &cri.ImageSpec{Image: busybox}, ImageSubPath: "../../../run"}),
+		"no subPath":                mounted(&cri.Mount{ContainerPath: "/v", Readonly: true, Image: &cri.ImageSpec{Image: busybox}, ImageSubPath: "../../../run"}),
 	} {
 		_, err := p.create(t, "true", change)
 		contains(t, "refusal", err, want)
@@ -113,7 +113,7 @@ func TestSandboxes(t *testing.T) {
 		volume := t.TempDir()
 		got := p.run(t, "xargs </proc/self/uid_map; touch /etc/new /v/new /dev/shm/new; stat -c %u /bin/busybox /v /etc/hosts /image/bin; cat /proc/sys/kernel/shm_rmid_forced",
 			secured(&security{MaskedPaths: []string{"/proc/kcore", "/sys/firmware"}, ReadonlyPaths: []string{"/proc/sys"}}),
-			mounted(&cri.Mount{ContainerPath: "/v", HostPath: volume, UidMappings: ids, GidMappings: ids}, &cri.Mount{ContainerPath: "/image", Image: &cri.ImageSpec{Image: busybox}}))
+			mounted(&cri.Mount{ContainerPath: "/v", HostPath: volume, UidMappings: ids, GidMappings: ids}, &cri.Mount{ContainerPath: "/image", Readonly: true, Image: &cri.ImageSpec{Image: busybox}}))
 		equal(t, "inside", got, "0 1048576 65536\n0\n0\n0\n0\n1")
 		var stat unix.Stat_t
 		check(t, unix.Stat(volume+"/new", &stat))
@@ -156,7 +156,7 @@ func TestVolumes(t *testing.T) {
 	equal(t, "read-only", p.run(t, write, mounted(&cri.Mount{ContainerPath: "/v", HostPath: outer, Readonly: true})), "1\n0")
 	equal(t, "recursively", p.run(t, write, mounted(&cri.Mount{ContainerPath: "/v", HostPath: outer, Readonly: true, RecursiveReadOnly: true})), "1\n1")
 	contains(t, "noexec", p.run(t, "cp /bin/busybox /v/true; /v/true", mounted(&cri.Mount{ContainerPath: "/v", HostPath: outer, MountOptions: []string{"noexec"}})), "denied")
-	equal(t, "an image", p.run(t, "ls /v; touch /v/x", mounted(&cri.Mount{ContainerPath: "/v", Image: &cri.ImageSpec{Image: busybox}, ImageSubPath: "etc"})),
+	equal(t, "an image", p.run(t, "ls /v; touch /v/x", mounted(&cri.Mount{ContainerPath: "/v", Readonly: true, Image: &cri.ImageSpec{Image: busybox}, ImageSubPath: "etc"})),
 		"group\npasswd\ntouch: /v/x: Read-only file system")
 	equal(t, "a device", p.run(t, "head -c3 /dev/blank | wc -c", func(c *cri.ContainerConfig) {
 		c.Devices = []*cri.Device{{HostPath: "/dev/zero", ContainerPath: "/dev/blank", Permissions: "r"}}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -153,11 +154,10 @@ func TestContainersOutliveTheDaemon(t *testing.T) {
 	})
 	ip, flags := p.status(t).Network.Ip, t.TempDir()
 	shared := mounted(&cri.Mount{ContainerPath: "/flags", HostPath: flags})
-	const await = "until [ -e /flags/go ]; do usleep 5000; done; "
-	talker := p.start(t, await+"seq 1000; touch /flags/spoke; seq 1001 50000; exec sleep 999", shared)
-	quitter, unstarted := p.start(t, await+"exit 1", shared), must(p.create(t, "pidof sleep"))(t)
+	talker := p.start(t, awaitFlag+"seq 1000; touch /flags/spoke; seq 1001 50000; exec sleep 999", shared)
+	quitter, unstarted := p.start(t, awaitFlag+"exit 1", shared), must(p.create(t, "pidof sleep"))(t)
 	done := p.start(t, "exit 5")
-	typist := p.start(t, await+"echo on a terminal; read line", shared, func(c *cri.ContainerConfig) { c.Tty = true })
+	typist := p.start(t, awaitFlag+"echo on a terminal; read line", shared, func(c *cri.ContainerConfig) { c.Tty = true })
 	n.exited(t, done)
 
 	n.killDaemon(t)
@@ -190,11 +190,12 @@ func TestRecoveryAfterAReboot(t *testing.T) {
 	n := startNode(t)
 	p := n.runPod(t)
 	id := p.start(t, "exec sleep 999")
-	var pid int
-	must(fmt.Sscanf(read(filepath.Join(n.config.RunDir, "containers", id, "pid")), "%d", &pid))(t)
+	pid := n.pidOf(t, id)
+	keeper := must(strconv.Atoi(read(n.config.RunDir + "/oci/keeper")))(t)
 
 	n.killDaemon(t)
 	check(t, unix.Kill(pid, unix.SIGKILL))
+	check(t, unix.Kill(keeper, unix.SIGKILL))
 	for _, mount := range must(filepath.Glob(n.config.RunDir + "/*/*/mounts/*"))(t) {
 		check(t, unix.Unmount(mount, unix.MNT_DETACH))
 	}
@@ -226,7 +227,7 @@ func TestTheDaemonLeavesItsSystemdUnit(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", "/run/systemd/notify") // crun would wait on it
 	n := startNode(t)
 	equal(t, "a pod", n.runPod(t).run(t, "echo ran"), "ran")
-	for line := range strings.Lines(read(fmt.Sprintf("/proc/%d/cgroup", n.daemonPid(t)))) {
+	for line := range strings.Lines(read(fmt.Sprintf("/proc/%d/cgroup", daemonPid(n.config)))) {
 		if strings.Contains(line, "name=systemd") || read("/sys/fs/cgroup/cgroup.controllers") != "" {
 			contains(t, "cgroup", line, ":"+ownCgroup)
 		}

@@ -38,6 +38,11 @@ func (s *service) writePauseRoot() (string, error) {
 	return root, errors.Join(err, os.WriteFile(next, program, 0o755), os.Rename(next, filepath.Join(root, pauseName)))
 }
 
+func (s *service) pauseProgram() (string, error) {
+	root, err := s.pauseRoot()
+	return filepath.Join(root, pauseName), err
+}
+
 func (s *service) pauseCgroup(p *pod) cgroup.Group { return s.cgroups.Group(path.Join(p.cgroup, p.id)) }
 
 // sharedPIDs returns the first process of the pod's PID namespace, and starts it if there is none: unlike the other
@@ -45,7 +50,7 @@ func (s *service) pauseCgroup(p *pod) cgroup.Group { return s.cgroups.Group(path
 func (s *service) sharedPIDs(p *pod) (*oci.Process, error) {
 	p.pauseLock.Lock()
 	defer p.pauseLock.Unlock()
-	if p.pause != nil && !isClosed(p.pause.Done()) {
+	if p.pause != nil && !p.pause.Ended() {
 		return p.pause, nil
 	}
 	root, err := s.pauseRoot()
@@ -95,19 +100,4 @@ func (s *service) stopPause(p *pod) error {
 	}
 	group := s.pauseCgroup(p)
 	return errors.Join(group.Kill(), group.Remove(), s.runner.Forget(p.id))
-}
-
-func (s *service) keepTerminal(c *container, terminal *os.File) error {
-	root, err := s.pauseRoot()
-	if err != nil {
-		return err
-	}
-	keeper, err := s.runner.KeepTerminal(c.runDir, filepath.Join(root, pauseName), terminal)
-	if err != nil {
-		return err
-	}
-	if err = c.cgroup.Add(keeper.Pid); err != nil {
-		keeper.Signal(unix.SIGKILL)
-	}
-	return err
 }

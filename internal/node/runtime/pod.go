@@ -98,13 +98,21 @@ func (s *service) RunPodSandbox(_ context.Context, req *cri.RunPodSandboxRequest
 		Linux: &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: config.GetLinux().GetSecurityContext().GetNamespaceOptions()}},
 	}, podLimits{config.GetLinux().GetResources(), config.GetLinux().GetOverhead()}})
 	if err := s.setUpPod(p); err != nil {
-		return nil, errors.Join(err, s.tearDownPod(p), s.forgetPod(p))
+		if undoErr := s.tearDownPod(p); undoErr != nil { // a CNI plugin may be away; the agent removes the sandbox later
+			s.addPod(p)
+			return nil, errors.Join(err, undoErr)
+		}
+		return nil, errors.Join(err, s.forgetPod(p))
 	}
-	s.mu.Lock()
-	s.pods[id] = p
-	s.mu.Unlock()
+	s.addPod(p)
 	s.announce(p, id, cri.ContainerEventType_CONTAINER_STARTED_EVENT)
 	return &cri.RunPodSandboxResponse{PodSandboxId: id}, nil
+}
+
+func (s *service) addPod(p *pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pods[p.id] = p
 }
 
 // setUpPod records the pod first, so that if the daemon dies half way, the next one knows what to undo.
@@ -136,7 +144,7 @@ func (s *service) setUpPod(p *pod) error {
 
 // tearDownPod undoes as much of setUpPod as was done.
 func (s *service) tearDownPod(p *pod) error {
-	return errors.Join(s.stopPause(p), s.network.Detach(p.id), p.removeRunning(), s.podCgroups.Release(p.id, p.cgroup))
+	return errors.Join(s.stopPause(p), s.disconnect(p), p.removeRunning(), s.podCgroups.Release(p.id, p.cgroup))
 }
 
 func (s *service) forgetPod(p *pod) error {

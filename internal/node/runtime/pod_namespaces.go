@@ -112,11 +112,11 @@ func (s *service) makeNamespaces(p *pod) error {
 		})
 	}
 	// Only a whole process can enter a user namespace, and it must make the others, so that the pod's root owns them.
-	root, err := s.pauseRoot()
+	pause, err := s.pauseProgram()
 	if err != nil {
 		return err
 	}
-	holder, err := s.runner.Spawn([]string{filepath.Join(root, pauseName)}, &syscall.SysProcAttr{
+	holder, err := s.runner.Spawn([]string{pause}, &syscall.SysProcAttr{
 		Cloneflags: uintptr(flags), GidMappingsEnableSetgroups: true,
 		UidMappings: idMaps(p.users().Uids), GidMappings: idMaps(p.users().Gids),
 	})

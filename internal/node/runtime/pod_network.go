@@ -16,7 +16,28 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"proa.dev/proa/internal/node/network"
+	"proa.dev/proa/internal/node/runtime/cni"
 )
+
+// networkCondition says whether connect can succeed.
+func (s *service) networkCondition() *cri.RuntimeCondition {
+	latest, err := readConfig(s.config.RunDir)
+	if err == nil && latest.CNI != nil {
+		_, err = latest.CNI.Network()
+	} else if len(s.podRanges()) == 0 {
+		return &cri.RuntimeCondition{Type: cri.NetworkReady, Reason: "NoPodRange", Message: "the node has no pod range yet"}
+	}
+	if err != nil {
+		return &cri.RuntimeCondition{Type: cri.NetworkReady, Reason: "NetworkPluginNotReady", Message: err.Error()}
+	}
+	return &cri.RuntimeCondition{Type: cri.NetworkReady, Status: true}
+}
+
+func (s *service) podRanges() []netip.Prefix {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ranges
+}
 
 // connect plugs the pod into the node's network, and returns its addresses.
 func (s *service) connect(p *pod) (*cri.PodSandboxNetworkStatus, error) {
@@ -24,11 +45,7 @@ func (s *service) connect(p *pod) (*cri.PodSandboxNetworkStatus, error) {
 	if p.hostNetwork() {
 		return addresses, nil
 	}
-	ports, err := hostPorts(p.config.PortMappings)
-	if err != nil {
-		return nil, err
-	}
-	ips, err := s.network.Attach(p.id, p.mounts.Path(netNS), ports)
+	ips, err := s.attach(p)
 	for i, ip := range ips {
 		if i == 0 {
 			addresses.Ip = ip.String()
@@ -37,6 +54,28 @@ func (s *service) connect(p *pod) (*cri.PodSandboxNetworkStatus, error) {
 		}
 	}
 	return addresses, err
+}
+
+func (s *service) attach(p *pod) ([]netip.Addr, error) {
+	ports, err := hostPorts(p.config.PortMappings)
+	if err != nil {
+		return nil, err
+	}
+	latest, err := readConfig(s.config.RunDir)
+	if err != nil {
+		return nil, err
+	} else if latest.CNI == nil {
+		return s.network.Attach(p.id, p.mounts.Path(netNS), ports)
+	}
+	if err := p.flushAll(); err != nil { // a plugin's addresses outlast a power cut, so the pod that frees them must
+		return nil, err
+	}
+	return latest.CNI.Attach(s.runner, p.dir, cni.Pod{ID: p.id, Namespace: p.mounts.Path(netNS), Config: p.config, Ranges: s.podRanges()})
+}
+
+// disconnect asks both networks, since the node may have changed from one to the other under the pod.
+func (s *service) disconnect(p *pod) error {
+	return errors.Join(s.network.Detach(p.id), cni.Detach(s.runner, p.dir, p.mounts.Pinned(netNS)))
 }
 
 func hostPorts(mappings []*cri.PortMapping) (ports []network.HostPort, err error) {

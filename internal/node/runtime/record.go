@@ -64,9 +64,16 @@ func (f folders) save(record any) error {
 	return errors.Join(err, file.Close())
 }
 
-// flush makes the record survive a power cut. Only an exit needs that: a cut ends whatever else a record could say.
-func (f folders) flush() error {
-	file, err := os.Open(recordFile(f.dir))
+// flush makes the record's last version survive a power cut, given that flushAll has run.
+func (f folders) flush() error { return flushPath(recordFile(f.dir)) }
+
+// flushAll also flushes the folders that lead to the record.
+func (f folders) flushAll() error {
+	return inParallel([]string{recordFile(f.dir), f.dir, filepath.Dir(f.dir)}, flushPath)
+}
+
+func flushPath(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ import (
 // recover takes over from the last daemon. Its records say what it meant to exist, and the kernel says what does:
 // after a kill that is everything, and after a reboot nothing.
 func (s *service) recover() error {
-	if ranges, err := os.ReadFile(s.rangesFile()); err == nil {
+	if ranges, err := os.ReadFile(s.rangesFile()); err == nil && len(ranges) > 0 {
 		s.warn("restore the pod ranges", "", s.setRanges(string(ranges)))
 	}
 	var pods []*pod
@@ -28,7 +28,7 @@ func (s *service) recover() error {
 			return false
 		}
 		p := s.newPod(r)
-		p.pause = oci.Adopt(p.id, p.runDir)
+		p.pause = s.runner.Adopt(p.id, p.runDir)
 		s.pods[p.id], s.names[podName(p.config.Metadata)], pods = p, p.id, append(pods, p)
 		return true
 	})
@@ -48,6 +48,10 @@ func (s *service) recover() error {
 	}
 	s.warn("recover a container", "", inParallel(containers, s.recoverContainer))
 	s.recoverPods(pods)
+	s.warn("release the layers of lost containers", "", s.images.ReleaseUnless(func(id string) bool {
+		_, err := s.container(id)
+		return err == nil
+	}))
 	go func() { s.warn("delete unused layers", "", s.images.Sweep()) }()
 	return nil
 }
@@ -97,14 +101,17 @@ func (s *service) recoverContainer(c *container) (err error) {
 		close(c.ended)
 		return s.release(c)
 	}
-	if c.process = oci.Adopt(c.id, c.runDir); c.process == nil {
-		untouched := c.state() == cri.ContainerState_CONTAINER_CREATED && c.pod.alive() && !stdio.Started(c.runDir) && !c.options.Terminal
-		if !untouched {
-			s.finish(c, outcomeOf(oci.Unknown, c.cgroup.OOMKilled()))
+	if c.process = s.runner.Adopt(c.id, c.runDir); c.process == nil {
+		if stdio.Started(c.runDir) { // its last output may be waiting
+			streams, _ := stdio.Resume(s.streamsOf(c), c.options)
+			streams.Close()
+		} else if c.state() == cri.ContainerState_CONTAINER_CREATED && c.pod.alive() {
+			return nil
 		}
+		s.finish(c, outcomeOf(oci.Unknown, c.cgroup.OOMKilled()))
 		return nil
 	}
-	c.streams, err = stdio.Resume(c.runDir, c.status.Load().LogPath, c.options, oci.AdoptTerminal(c.id, c.runDir))
+	c.streams, err = stdio.Resume(s.streamsOf(c), c.options)
 	if c.state() == cri.ContainerState_CONTAINER_CREATED { // the daemon died as it started
 		err = errors.Join(err, c.update(func(st *cri.ContainerStatus) {
 			st.State, st.StartedAt = cri.ContainerState_CONTAINER_RUNNING, time.Now().UnixNano()

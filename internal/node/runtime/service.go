@@ -54,7 +54,7 @@ type service struct {
 	containers  map[string]*container
 	names       map[string]string // the ID that holds each name and attempt, so that a retried call makes no twin
 	subscribers map[chan *cri.ContainerEventResponse]bool
-	hasRanges   bool
+	ranges      []netip.Prefix // the node's, for pods
 }
 
 func newService(c Config, hierarchy *cgroup.Hierarchy, log *slog.Logger) (s *service, err error) {
@@ -67,7 +67,7 @@ func newService(c Config, hierarchy *cgroup.Hierarchy, log *slog.Logger) (s *ser
 	if s.images, err = c.Images(); err != nil {
 		return nil, err
 	}
-	if s.runner, err = oci.NewRunner(filepath.Join(c.RunDir, "oci")); err != nil {
+	if s.runner, err = oci.NewRunner(filepath.Join(c.RunDir, "oci"), s.pauseProgram, log); err != nil {
 		return nil, err
 	}
 	if s.host, err = spec.Inspect(hierarchy.V2, c.RunDir, s.runner, log); err != nil {
@@ -95,6 +95,7 @@ func (s *service) stopEverything() error {
 	if err := s.podCgroups.RemoveAll(); err != nil {
 		return err
 	}
+	s.runner.Close()
 	_ = os.Remove(searchableDir) // unless another daemon uses it
 	if !isClosed(s.shutDown) {
 		close(s.shutDown)
@@ -115,14 +116,8 @@ func (s *service) Status(context.Context, *cri.StatusRequest) (*cri.StatusRespon
 	if err := Check(); err != nil {
 		runtimeReady = &cri.RuntimeCondition{Type: cri.RuntimeReady, Reason: "NoOCIRuntime", Message: err.Error()}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	networkReady := &cri.RuntimeCondition{Type: cri.NetworkReady, Status: s.hasRanges}
-	if !s.hasRanges {
-		networkReady.Reason, networkReady.Message = "NoPodRange", "the node has no pod range yet"
-	}
 	return &cri.StatusResponse{
-		Status:          &cri.RuntimeStatus{Conditions: []*cri.RuntimeCondition{runtimeReady, networkReady}},
+		Status:          &cri.RuntimeStatus{Conditions: []*cri.RuntimeCondition{runtimeReady, s.networkCondition()}},
 		RuntimeHandlers: []*cri.RuntimeHandler{{Features: &cri.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: true, UserNamespaces: true}}},
 		Features:        &cri.RuntimeFeatures{SupplementalGroupsPolicy: true, MountOptions: true},
 	}, nil
@@ -160,7 +155,7 @@ func (s *service) setRanges(list string) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.hasRanges = true
+	s.ranges = ranges
 	return nil
 }
 

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openPid returns a handle on the process that a file names, if it is still in the container's cgroup.
+// openPid returns a handle on the process that a file names, if one of its files in /proc still holds mark.
 // Otherwise the process has ended, and its ID may be another's.
-func openPid(id, file string) (pid, pidfd int, ok bool) {
+func openPid(file, procFile, mark string) (pid, pidfd int, ok bool) {
 	pid, err := readPid(file)
 	if err == nil {
 		pidfd, err = unix.PidfdOpen(pid, 0)
@@ -24,58 +24,102 @@ func openPid(id, file string) (pid, pidfd int, ok bool) {
 	if err != nil {
 		return 0, 0, false
 	}
-	if cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)); !bytes.Contains(cgroups, []byte(id)) {
+	if content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, procFile)); !bytes.Contains(content, []byte(mark)) {
 		_ = unix.Close(pidfd)
 		return 0, 0, false
 	}
 	return pid, pidfd, true
 }
 
-// KeepTerminal starts a pause program that holds a container's terminal open, so that it does not hang up if the
-// daemon dies. The caller moves the process into the container's cgroup, with which it ends.
-func (r *Runner) KeepTerminal(bundle, pause string, terminal *os.File) (*Process, error) {
-	keeper, err := r.Spawn([]string{pause}, nil, terminal)
-	if err != nil {
-		return nil, err
+// Keep holds one of a container's files open until Forget, even while no daemon runs.
+func (r *Runner) Keep(id, name string, f *os.File) {
+	if conn, err := f.SyscallConn(); err == nil { // otherwise it is closed, and so at its end
+		_ = conn.Control(func(fd uintptr) { r.keep(label{id, name}, int(fd)) })
 	}
-	if err := os.WriteFile(filepath.Join(bundle, keeperFile), []byte(strconv.Itoa(keeper.Pid)), 0o600); err != nil {
-		keeper.Signal(unix.SIGKILL)
-		return nil, err
-	}
-	return keeper, nil
 }
 
-// AdoptTerminal takes back the terminal that KeepTerminal kept, or returns nil.
-func AdoptTerminal(id, bundle string) *os.File {
-	_, keeper, ok := openPid(id, filepath.Join(bundle, keeperFile))
+func (r *Runner) keep(l label, fd int) {
+	if err := r.keeper.keep(l, fd); err != nil {
+		r.log.Warn("could not guard a container against the daemon's death", "id", l.id, "error", err)
+	}
+}
+
+// Kept returns a file that was given to Keep, or nil.
+func (r *Runner) Kept(id, name string) *os.File {
+	if fd, ok := r.keeper.take(label{id, name}); ok {
+		return pollable(fd, name)
+	}
+	return nil
+}
+
+// keptProcess names the pidfd among a container's kept files.
+const keptProcess = "process"
+
+func (r *Runner) keepProcess(id string, p *Process) {
+	pidfd, err := unix.PidfdOpen(p.Pid, 0)
+	if err != nil {
+		return // it has ended, and we know how
+	}
+	defer unix.Close(pidfd)
+	if !p.Ended() {
+		r.keep(label{id, keptProcess}, pidfd)
+	}
+}
+
+// inherit claims the kept containers that are still our children, because the last daemon became this one by exec.
+// It must come before any reaping.
+func (r *Runner) inherit() {
+	r.inherited = map[string]*Process{}
+	for l, pidfd := range r.keeper.files {
+		if l.name != keptProcess || unix.Waitid(unix.P_PIDFD, pidfd, nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
+			continue
+		}
+		info, _ := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", pidfd))
+		_, line, _ := bytes.Cut(info, []byte("\nPid:"))
+		var pid int
+		if _, err := fmt.Sscan(string(line), &pid); err == nil {
+			r.inherited[l.id], _ = r.reaper.track(func() (int, error) { return pid, nil })
+		}
+	}
+}
+
+// Adopt follows a container that an earlier daemon started, even if it has since ended. It returns nil if no trace of
+// it is left.
+func (r *Runner) Adopt(id, bundle string) *Process {
+	if child := r.inherited[id]; child != nil {
+		return child
+	}
+	file := filepath.Join(bundle, pidFile)
+	if pid, err := readPid(file); err == nil {
+		if pidfd, ok := r.keeper.take(label{id, keptProcess}); ok {
+			return follow(pid, pidfd)
+		}
+	}
+	pid, pidfd, ok := openPid(file, "cgroup", id) // the daemon died as it started
 	if !ok {
 		return nil
 	}
-	defer unix.Close(keeper)
-	fd, err := unix.PidfdGetfd(keeper, 0, 0)
-	if err != nil {
-		return nil
-	}
-	return pollable(fd, "terminal")
+	r.keep(label{id, keptProcess}, pidfd)
+	return follow(pid, pidfd)
 }
 
-// Adopt follows a container that an earlier daemon started. It returns nil if the container has ended.
-// The process is no longer our child, so a pidfd stands in for wait.
-func Adopt(id, bundle string) *Process {
-	pid, fd, ok := openPid(id, filepath.Join(bundle, pidFile))
-	if !ok {
-		return nil
-	}
+// follow watches a process that is not our child, so a pidfd stands in for wait. It takes the pidfd.
+func follow(pid, fd int) *Process {
 	pidfd := pollable(fd, "pidfd")
 	conn, _ := pidfd.SyscallConn() // fails only for a nil file
 	p := &Process{Pid: pid, done: make(chan struct{}), signal: func(sig unix.Signal, _ bool) {
 		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), sig, nil, 0) })
 	}}
-	go func() {
+	await := func() {
 		defer pidfd.Close()
 		_ = conn.Read(func(fd uintptr) bool { return hasEnded(int(fd)) })
 		p.finish(foreignExitCode(pid, fd))
-	}()
+	}
+	if hasEnded(fd) {
+		await()
+	} else {
+		go await()
+	}
 	return p
 }
 

@@ -60,15 +60,24 @@ func receiveTerminal(console *net.UnixListener) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:n])
-	if err != nil || len(messages) == 0 {
-		return nil, errors.Join(err, errors.New("no file was sent"))
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
+	fd, err := sentFile(control[:n])
 	if err != nil {
 		return nil, err
 	}
-	return pollable(fds[0], "terminal"), nil
+	return pollable(fd, "terminal"), nil
+}
+
+// sentFile returns the descriptor in a socket's control message.
+func sentFile(control []byte) (int, error) {
+	messages, err := unix.ParseSocketControlMessage(control)
+	if err != nil || len(messages) == 0 {
+		return 0, errors.Join(err, errors.New("no file was sent"))
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return 0, err
+	}
+	return fds[0], nil
 }
 
 // pollable returns a file whose reads take no thread, and obey deadlines and Close.

@@ -11,7 +11,7 @@ import (
 
 // PauseProgram returns an executable that ignores SIGCHLD, so that the kernel reaps its children, and sleeps for ever.
 //
-// A shared PID namespace needs a first process, a user namespace one to be born with, and a terminal one to hold it.
+// A shared PID namespace needs a first process, a user namespace one to be born with, and the keeper one to hold files.
 // proa's own binary would cost megabytes each time, and be open to the pod's containers. This costs a few pages.
 func PauseProgram() ([]byte, error) {
 	switch runtime.GOARCH {

@@ -25,6 +25,16 @@ type Process struct {
 // Done is closed when the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
+// Ended reports whether Done is closed.
+func (p *Process) Ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // Wait returns the exit code, which for a killed process is 128 plus the signal, as in a shell.
 func (p *Process) Wait() int {
 	<-p.done
@@ -64,19 +74,18 @@ type exit struct {
 	serial uint64 // tells this exit from an earlier one of the same ID
 }
 
-func startReaper() (*reaper, error) {
+func (r *reaper) start() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return nil, fmt.Errorf("become a subreaper: %w", err)
+		return fmt.Errorf("become a subreaper: %w", err)
 	}
-	r := &reaper{waiting: map[int]*Process{}, early: map[int]exit{}}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	go func() {
-		for range children {
+		for ; ; <-children { // some may have ended during an upgrade
 			r.reap()
 		}
 	}()
-	return r, nil
+	return nil
 }
 
 func (r *reaper) reap() {

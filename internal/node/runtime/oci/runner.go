@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -27,9 +28,8 @@ import (
 )
 
 const (
-	specFile   = "config.json"
-	pidFile    = "pid"
-	keeperFile = "terminal-keeper"
+	specFile = "config.json"
+	pidFile  = "pid"
 	// hybridMount is where a machine on cgroup v1 may also mount v2.
 	hybridMount = "/sys/fs/cgroup/unified"
 	// patience is how long crun or runc may take, as when a volume's server does not answer.
@@ -49,14 +49,21 @@ func Find() (string, error) {
 // A Runner drives crun or runc. It takes over all of the process's children, so a process has one at most.
 type Runner struct {
 	state, scratch string
+	log            *slog.Logger
 	reaper         *reaper
-	lock           *os.File // inherited by each run of crun, so it stays locked until the last has finished
+	keeper         *keeper
+	inherited      map[string]*Process // by container; not changed after NewRunner
+	lock           *os.File            // inherited by each run of crun, so it stays locked until the last has finished
 }
 
 // NewRunner returns a Runner that keeps its files in dir. It first lets finish the starts that a killed daemon left
 // under way, or their containers would come to life after the new daemon had given them up.
-func NewRunner(dir string) (r *Runner, err error) {
-	r = &Runner{state: filepath.Join(dir, "state"), scratch: filepath.Join(dir, "tmp")}
+// pause returns the path of a [PauseProgram].
+func NewRunner(dir string, pause func() (string, error), log *slog.Logger) (r *Runner, err error) {
+	r = &Runner{
+		state: filepath.Join(dir, "state"), scratch: filepath.Join(dir, "tmp"), log: log,
+		reaper: &reaper{waiting: map[int]*Process{}, early: map[int]exit{}},
+	}
 	if err := os.MkdirAll(r.state, 0o711); err != nil {
 		return nil, err
 	}
@@ -71,9 +78,25 @@ func NewRunner(dir string) (r *Runner, err error) {
 	if err := errors.Join(os.RemoveAll(r.scratch), os.Mkdir(r.scratch, 0o700)); err != nil {
 		return nil, err
 	}
-	r.reaper, err = startReaper()
-	return r, err
+	if r.keeper, err = openKeeper(dir); err != nil {
+		return nil, fmt.Errorf("open the keeper of containers' files: %w", err)
+	}
+	r.keeper.spawn = func(args []string, files ...*os.File) (*Process, error) {
+		program, err := pause()
+		if err != nil {
+			return nil, err
+		}
+		return r.Spawn(append([]string{program}, args...), &syscall.SysProcAttr{Setsid: true}, files...)
+	}
+	r.inherit()
+	return r, r.reaper.start()
 }
+
+// Close ends the keeper, once no container is left.
+func (r *Runner) Close() { r.keeper.stop() }
+
+// StopReaping leaves all further exits to the program that this process is about to become.
+func (r *Runner) StopReaping() { r.reaper.mu.Lock() }
 
 // Stdio is the files that a process starts with; nil means /dev/null. With Terminal, it gets a new terminal instead.
 type Stdio struct {
@@ -93,7 +116,11 @@ func (r *Runner) Run(id, bundle string, stdio Stdio) (*Process, *os.File, error)
 		return nil, nil, err
 	}
 	defer os.RemoveAll(scratch)
-	return r.launch(scratch, filepath.Join(bundle, pidFile), stdio, "run", "--bundle", bundle, id)
+	process, terminal, err := r.launch(scratch, filepath.Join(bundle, pidFile), stdio, "run", "--bundle", bundle, id)
+	if err == nil {
+		r.keepProcess(id, process)
+	}
+	return process, terminal, err
 }
 
 // Exec starts a command in a container, with the user, environment and privileges of its first process.
@@ -132,8 +159,10 @@ func WithDefault(env []string, name, value string) []string {
 	return append(env, name+"="+value)
 }
 
-// Forget deletes what crun or runc recorded about a container that has ended.
-func (r *Runner) Forget(id string) error { return os.RemoveAll(filepath.Join(r.state, id)) }
+// Forget deletes what crun or runc recorded about a container that has ended, and lets go of its kept files.
+func (r *Runner) Forget(id string) error {
+	return errors.Join(r.keeper.drop(id), os.RemoveAll(filepath.Join(r.state, id)))
+}
 
 // launch runs a verb that leaves a process behind, and writes that process's ID to pidPath.
 func (r *Runner) launch(scratch, pidPath string, stdio Stdio, verb string, args ...string) (*Process, *os.File, error) {
@@ -189,7 +218,11 @@ func (r *Runner) Command(argv []string, stdio Stdio) (int, error) {
 // Spawn starts a program on the node.
 func (r *Runner) Spawn(argv []string, sys *syscall.SysProcAttr, files ...*os.File) (*Process, error) {
 	// Nothing else of our environment: given systemd's NOTIFY_SOCKET, crun would wait for the container to use it.
-	attr := &syscall.ProcAttr{Env: []string{"PATH=" + os.Getenv("PATH")}, Sys: sys}
+	return r.spawn(argv, []string{"PATH=" + os.Getenv("PATH")}, sys, files)
+}
+
+func (r *Runner) spawn(argv, env []string, sys *syscall.SysProcAttr, files []*os.File) (*Process, error) {
+	attr := &syscall.ProcAttr{Env: env, Sys: sys}
 	for _, f := range files {
 		attr.Files = append(attr.Files, f.Fd())
 	}

@@ -3,7 +3,6 @@
 package stdio
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -43,7 +42,7 @@ type chunk struct {
 
 func (a *attachment) offer(stream int, data []byte) {
 	select {
-	case a.chunks <- chunk{stream, bytes.Clone(data)}:
+	case a.chunks <- chunk{stream, data}:
 	case <-a.ctx.Done():
 	case <-time.After(stall):
 		a.drop(errStalled)
@@ -125,9 +124,9 @@ func Exec(ctx context.Context, client Client, run func(oci.Stdio) (*oci.Process,
 	if terminal != nil {
 		ours.In, ours.Out = terminal, terminal
 	} else {
-		out.read(ours.Err, deliverTo(client.Err))
+		out.read(ours.Err, takeInto(make([]byte, chunkSize)), deliverTo(client.Err))
 	}
-	out.read(ours.Out, deliverTo(client.Out))
+	out.read(ours.Out, takeInto(make([]byte, chunkSize)), deliverTo(client.Out))
 	go followSize(terminal, client.Sizes)
 	if client.In != nil {
 		go func() {

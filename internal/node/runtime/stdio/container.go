@@ -25,8 +25,11 @@ type Options struct {
 // A Container is the streams of a container's first process.
 //
 // They are named pipes, and the container holds each open for both reading and writing. So if the daemon dies, the
-// container gets no SIGPIPE and no end of input, and its output waits in the pipes for the next daemon.
+// container gets no SIGPIPE and no end of input, and its output waits in the pipes for the next daemon. The
+// runner keeps them open too, for a container that exits meanwhile.
 type Container struct {
+	id       string
+	runner   *oci.Runner
 	options  Options
 	log      logFile
 	streams  [2]logStream // standard output and error
@@ -39,20 +42,32 @@ type Container struct {
 	clients []*attachment // replaced, never changed
 }
 
-func newContainer(logPath string, options Options) *Container {
-	c := &Container{options: options, log: logFile{path: logPath}, ended: make(chan struct{})}
-	c.streams = [2]logStream{{name: "stdout", log: &c.log}, {name: "stderr", log: &c.log}}
-	return c
+// A Place is where a container's streams are, and where they go.
+type Place struct {
+	ID, Dir, LogPath string
+	Runner           *oci.Runner
 }
 
-// Start makes a container's streams in dir, and calls run to start its process on them.
-func Start(dir, logPath string, options Options, run func(oci.Stdio) (terminal *os.File, err error)) (*Container, error) {
-	c := newContainer(logPath, options)
+const keptTerminal = "terminal"
+
+// open opens the log, after each stream has mended what a killed daemon left of a write.
+func open(at Place, options Options) (*Container, error) {
+	c := &Container{id: at.ID, runner: at.Runner, options: options, log: logFile{path: at.LogPath}, ended: make(chan struct{})}
+	for i, name := range []string{"stdout", "stderr"} {
+		s := &c.streams[i]
+		s.name, s.log = name, &c.log
+		s.journal, s.unmap = openJournal(filepath.Join(at.Dir, name+".journal"), at.LogPath)
+	}
+	return c, c.log.reopen()
+}
+
+// Start makes a container's streams, and calls run to start its process on them.
+func Start(at Place, options Options, run func(oci.Stdio) (terminal *os.File, err error)) (*Container, error) {
+	c, err := open(at, options)
 	theirs := oci.Stdio{Terminal: options.Terminal}
-	err := c.log.reopen()
 	if err == nil && !options.Terminal {
-		if theirs, err = makePipes(dir, options); err == nil {
-			err = c.openPipes(dir)
+		if theirs, err = makePipes(at.Dir, options); err == nil {
+			err = c.openPipes(at.Dir)
 		}
 	}
 	var terminal *os.File
@@ -71,19 +86,22 @@ func Start(dir, logPath string, options Options, run func(oci.Stdio) (terminal *
 func (c *Container) useTerminal(terminal *os.File) {
 	if terminal != nil {
 		c.terminal, c.input = terminal, terminal
+		c.runner.Keep(c.id, keptTerminal, terminal)
 		c.collect(terminal, 0)
 	}
 }
 
 // Resume picks up the streams of a container that an earlier daemon started.
 // The Container is usable even if there is an error.
-func Resume(dir, logPath string, options Options, terminal *os.File) (*Container, error) {
-	c := newContainer(logPath, options)
-	err := c.log.reopen()
-	if !options.Terminal {
-		err = errors.Join(err, c.openPipes(dir))
+func Resume(at Place, options Options) (*Container, error) {
+	c, err := open(at, options)
+	for i := range c.streams {
+		c.streams[i].resume()
 	}
-	c.useTerminal(terminal)
+	if !options.Terminal {
+		err = errors.Join(err, c.openPipes(at.Dir))
+	}
+	c.useTerminal(at.Runner.Kept(at.ID, keptTerminal))
 	return c, err
 }
 
@@ -113,6 +131,7 @@ func (c *Container) openPipes(dir string) error {
 		if err != nil {
 			return err
 		}
+		c.runner.Keep(c.id, c.streams[i].name, f)
 		c.collect(f, i)
 	}
 	input, err := os.OpenFile(filepath.Join(dir, "stdin"), os.O_WRONLY|unix.O_NONBLOCK, 0)
@@ -125,8 +144,7 @@ func (c *Container) openPipes(dir string) error {
 
 // collect copies one stream to the log and to whoever is attached.
 func (c *Container) collect(f *os.File, stream int) {
-	c.outputs.read(f, func(data []byte) error {
-		c.streams[stream].write(data)
+	c.outputs.read(f, c.streams[stream].take, func(data []byte) error {
 		c.mu.Lock()
 		clients := c.clients
 		c.mu.Unlock()
@@ -144,15 +162,15 @@ func (c *Container) ReopenLog() error { return c.log.reopen() }
 func (c *Container) Close() {
 	c.outputs.finish()
 	for i := range c.streams {
-		c.streams[i].flush()
+		c.streams[i].close()
 	}
 	c.log.swap(nil)
 	closeAll(c.input)
 	close(c.ended)
 }
 
-// Started reports whether Start has made pipes in dir.
+// Started reports whether Start has run in dir.
 func Started(dir string) bool {
-	_, err := os.Lstat(filepath.Join(dir, "stdout"))
+	_, err := os.Lstat(filepath.Join(dir, "stdout.journal"))
 	return err == nil
 }

@@ -5,6 +5,7 @@ package stdio
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -24,6 +25,7 @@ type logFile struct {
 
 	mu   sync.Mutex
 	file *os.File
+	size int64
 }
 
 // reopen switches to a new file at the same path, after the agent has moved the old one aside.
@@ -49,13 +51,8 @@ func (l *logFile) swap(file *os.File) {
 		l.file.Close()
 	}
 	l.file = file
-}
-
-func (l *logFile) append(records []byte) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.file != nil && len(records) > 0 {
-		_, _ = l.file.Write(records) // a full disk costs a container its log, not its life
+	if file != nil {
+		l.size, _ = file.Seek(0, io.SeekEnd)
 	}
 }
 
@@ -65,17 +62,36 @@ type logStream struct {
 	log  *logFile
 
 	mu      sync.Mutex
-	pending []byte // the start of a line, shorter than maxRecord
+	journal *journal
+	unmap   func()
+	held    int // bytes in the journal: between reads, the start of a line, no longer than maxRecord
 	timer   *time.Timer
 }
 
-func (s *logStream) write(data []byte) {
+// take moves what a pipe or terminal holds to the log, and returns a copy.
+func (s *logStream) take(fd int) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.pending) > 0 {
-		data = append(s.pending, data...)
+	data, err := takeInto(s.journal.buffer()[s.held:][:chunkSize])(fd)
+	if len(data) == 0 {
+		return nil, err
 	}
-	prefix := s.prefix()
+	data = bytes.Clone(data)
+	s.held += len(data)
+	s.writeLines()
+	return data, nil
+}
+
+// resume logs what the last daemon had read and not written.
+func (s *logStream) resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = s.journal.unlogged()
+	s.writeLines()
+}
+
+func (s *logStream) writeLines() {
+	data, prefix := s.journal.buffer()[:s.held], s.prefix()
 	records := make([]byte, 0, len(data)+(bytes.Count(data, []byte("\n"))+1)*(len(prefix)+3))
 	for {
 		if end := bytes.IndexByte(data[:min(len(data), maxRecord+1)], '\n'); end >= 0 {
@@ -86,14 +102,29 @@ func (s *logStream) write(data []byte) {
 			break
 		}
 	}
-	s.log.append(records)
-	s.pending = bytes.Clone(data)
-	if len(records) > 0 && s.timer != nil { // the line that it was timing is out
+	if len(records) > 0 {
+		s.write(records, data)
+	}
+	if s.held > 0 && s.timer == nil {
+		s.timer = time.AfterFunc(linger, s.flush)
+	}
+}
+
+// write logs records, which hold all of the journal but rest.
+func (s *logStream) write(records, rest []byte) {
+	l := s.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.journal.advance(s.held, rest, l.size, l.size+int64(len(records)), func() {
+		if l.file != nil {
+			n, _ := l.file.Write(records) // a full disk costs a container its log, not its life
+			l.size += int64(n)
+		}
+	})
+	s.held = len(rest)
+	if s.timer != nil { // the line that it was timing is out
 		s.timer.Stop()
 		s.timer = nil
-	}
-	if len(s.pending) > 0 && s.timer == nil {
-		s.timer = time.AfterFunc(linger, s.flush)
 	}
 }
 
@@ -101,10 +132,15 @@ func (s *logStream) write(data []byte) {
 func (s *logStream) flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.pending) > 0 {
-		s.log.append(appendRecord(nil, s.prefix(), 'P', s.pending))
+	if s.held > 0 {
+		s.write(appendRecord(nil, s.prefix(), 'P', s.journal.buffer()[:s.held]), nil)
 	}
-	s.pending, s.timer = nil, nil
+}
+
+// close follows the last take. A late timer then finds nothing held.
+func (s *logStream) close() {
+	s.flush()
+	s.unmap()
 }
 
 func (s *logStream) prefix() string {

@@ -25,18 +25,39 @@ type outputs struct {
 	readers sync.WaitGroup
 }
 
+// chunkSize is the most that one read takes.
+const chunkSize = 8 << 10
+
+// A taker reads what a descriptor holds now, without waiting. At its end it returns nothing and no error.
+type taker func(fd int) ([]byte, error)
+
+func takeInto(buffer []byte) taker {
+	return func(fd int) ([]byte, error) {
+		for {
+			if n, err := unix.Read(fd, buffer); !errors.Is(err, unix.EINTR) {
+				return buffer[:max(n, 0)], err
+			}
+		}
+	}
+}
+
 // read passes what arrives on f to deliver, until that fails or f ends. Then it closes f.
-func (o *outputs) read(f *os.File, deliver func([]byte) error) {
+func (o *outputs) read(f *os.File, take taker, deliver func([]byte) error) {
 	o.files = append(o.files, f)
 	o.readers.Go(func() {
 		defer f.Close()
-		buffer := make([]byte, 8<<10)
-		for {
-			n, err := f.Read(buffer)
+		conn, err := f.SyscallConn()
+		for err == nil {
+			var data []byte
+			err = conn.Read(func(fd uintptr) bool {
+				var failure error
+				data, failure = take(int(fd))
+				return !errors.Is(failure, unix.EAGAIN)
+			})
 			if errors.Is(err, os.ErrDeadlineExceeded) {
-				drain(f, buffer, deliver)
+				drain(f, take, deliver)
 			}
-			if err != nil || deliver(buffer[:n]) != nil {
+			if len(data) == 0 || deliver(data) != nil {
 				return
 			}
 		}
@@ -44,14 +65,14 @@ func (o *outputs) read(f *os.File, deliver func([]byte) error) {
 }
 
 // drain delivers what is already buffered: a slow client must not lose the end of a process's output.
-func drain(f *os.File, buffer []byte, deliver func([]byte) error) {
+func drain(f *os.File, take taker, deliver func([]byte) error) {
 	for total := 0; total < maxBuffered; {
-		n := 0
-		control(f, func(fd int) { n, _ = unix.Read(fd, buffer) })
-		if n <= 0 || deliver(buffer[:n]) != nil {
+		var data []byte
+		control(f, func(fd int) { data, _ = take(fd) })
+		if len(data) == 0 || deliver(data) != nil {
 			return
 		}
-		total += n
+		total += len(data)
 	}
 }
 
