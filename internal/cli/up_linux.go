@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -53,13 +54,31 @@ func nodeCommand() *cobra.Command {
 	dataDir := cmd.Flags().String("data-dir", server.Defaults().DataDir, "`folder` for the node's keys, images and volumes")
 	url := cmd.Flags().String("server", "", "the API server's `URL`")
 	token := cmd.Flags().String("token", "", "a join `token`; needed only the first time")
+	var foreign standalone.Foreign
+	foreignFlags := foreign.Flags()
+	cmd.Flags().AddFlagSet(foreignFlags)
 	logger := addLogFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = logger()
 		config.Started = notifier(config.Log)
+		if foreign.Kubeconfig != "" && *url+*token == "" {
+			return foreign.Run(cmd.Context(), config, *dataDir)
+		} else if name := firstChanged(foreignFlags); name != "" {
+			return fmt.Errorf("--%s is for a stock cluster; give --kubeconfig, and neither --server nor --token", name)
+		}
 		return standalone.Join(cmd.Context(), config, *dataDir, *url, *token)
 	}
 	return cmd
+}
+
+// firstChanged names a flag of the set that is not at its default.
+func firstChanged(flags *pflag.FlagSet) (name string) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		if name == "" && f.Value.String() != f.DefValue {
+			name = f.Name
+		}
+	})
+	return name
 }
 
 // shareDisabled divides what one --disable flag names between the control plane and the node.
