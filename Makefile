@@ -10,7 +10,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./internal/scheduler/... ./internal/node/...
 export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
-.PHONY: build up demo test generate lint bench conformance hello crun busybox
+.PHONY: build up demo test test-interchange test-leaks generate lint bench conformance hello crun busybox
 
 build: ## Write bin/proa
 	go build -ldflags '-s -w $(strip $(STAMP))' -o bin/proa ./cmd/proa
@@ -28,8 +28,15 @@ test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are sk
 generate: ## Write the deep copies and schemas again, after a change to the federation's types
 	go generate ./internal/federation/api ./internal/openapi
 
+test-interchange: crun busybox ## Swap parts of proa for stock's, and run critest, as root; pass go test's flags as ARGS
+	test/stock/build control-plane node critest && test/stock/images
+	go test -tags interchange -count 1 -timeout 1h -v ./test/e2e -run Interchange $(ARGS)
+
+test-leaks: crun busybox ## Start and delete 1,000 pods, as root, and look for what is left
+	go test -count 1 -timeout 1h -v ./test/e2e -run Leak -pods 1000
+
 lint:
-	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed
+	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed,interchange
 
 bench: crun build ## Measure proa beside stock Kubernetes, as root; pass flags as ARGS
 	test/stock/build control-plane node helm && test/stock/images
