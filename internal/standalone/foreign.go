@@ -32,14 +32,13 @@ type Foreign struct {
 // Flags returns the settings under the names that the stock kubelet and kube-proxy give them.
 func (f *Foreign) Flags() *pflag.FlagSet {
 	defaults, fs := server.Defaults(), pflag.NewFlagSet("", pflag.ContinueOnError)
-	f.PodRanges = defaults.PodRanges
 	fs.StringVar(&f.Kubeconfig, "kubeconfig", "", "`file` of a kubelet's credentials, to be a node of a stock cluster, in place of --server and --token")
 	fs.StringVar(&f.NetworkKubeconfig, "network-kubeconfig", "", "with --kubeconfig: `file` of credentials for the network services (default: the same)")
 	fs.StringVar(&f.CertFile, "tls-cert-file", "", "with --kubeconfig: PEM `file` of the node's serving certificate (default: a self-signed one)")
 	fs.StringVar(&f.KeyFile, "tls-private-key-file", "", "with --kubeconfig: PEM `file` of that certificate's key")
 	fs.StringVar(&f.ClientCAFile, "client-ca-file", "", "with --kubeconfig: PEM `file` of the CA of the node's clients (default: the kubeconfig's)")
 	fs.TextVar(&f.ClusterDNS, "cluster-dns", defaults.ClusterDNS(), "with --kubeconfig: the `address` of the cluster's DNS")
-	fs.Var((*network.RangesFlag)(&f.PodRanges), "cluster-cidr", "with --kubeconfig: the whole cluster's pod `ranges`")
+	fs.Var((*network.RangesFlag)(&f.PodRanges), "cluster-cidr", "with --kubeconfig: the whole cluster's pod `ranges` (default "+defaults.PodRanges[0].String()+")")
 	return fs
 }
 
@@ -55,6 +54,9 @@ func (f *Foreign) Run(ctx context.Context, machine node.Config, dataDir string) 
 		return fmt.Errorf("read --network-kubeconfig: %w", err)
 	}
 	machine.ClusterDNS, machine.PodRanges = f.ClusterDNS, f.PodRanges
+	if len(f.PodRanges) == 0 {
+		machine.PodRanges = server.Defaults().PodRanges
+	}
 	if err := errors.Join(f.trustClients(&machine), f.serve(&machine)); err != nil {
 		return err
 	}
