@@ -61,6 +61,7 @@ type health struct {
 
 	mu                      sync.Mutex
 	loaded, current, leaves bool
+	updated                 time.Time
 	checks                  map[string]check // by Service
 	servers                 map[int32]*http.Server
 }
@@ -91,8 +92,14 @@ func serve(address string, handler http.Handler) (*http.Server, error) {
 func (h *health) answer(w http.ResponseWriter, forTraffic bool) {
 	h.mu.Lock()
 	healthy, eligible := h.current || !h.loaded && !forTraffic, !h.leaves
+	updated := h.updated
 	h.mu.Unlock()
-	reply(w, healthy && (eligible || !forTraffic), map[string]bool{"healthy": healthy, "nodeEligible": eligible})
+	reply(w, healthy && (eligible || !forTraffic), struct {
+		LastUpdated  time.Time `json:"lastUpdated"`
+		CurrentTime  time.Time `json:"currentTime"`
+		Healthy      bool      `json:"healthy"`
+		NodeEligible bool      `json:"nodeEligible"`
+	}{updated, time.Now(), healthy, eligible})
 }
 
 func (h *health) answerCheck(w http.ResponseWriter, r *http.Request, port int32) {
@@ -126,6 +133,9 @@ func (h *health) setState(current, leaves bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.loaded, h.current, h.leaves = true, current, leaves
+	if current {
+		h.updated = time.Now()
+	}
 }
 
 func (h *health) setCheck(service string, c check) {

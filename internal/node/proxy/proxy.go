@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -39,6 +40,7 @@ type Config struct {
 // Options are the proxy's tunables. The zero value selects every default.
 type Options struct {
 	HealthAddress     string
+	MetricsAddress    string
 	NodePortAddresses []netip.Prefix
 }
 
@@ -47,6 +49,7 @@ const defaultHealthAddress = ":10256"
 // AddFlags registers the options under the names that the stock proxy gives them.
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.HealthAddress, "healthz-bind-address", cmp.Or(o.HealthAddress, defaultHealthAddress), "where the Service proxy answers /healthz and /livez")
+	fs.StringVar(&o.MetricsAddress, "metrics-bind-address", cmp.Or(o.MetricsAddress, defaultMetricsAddress), "where the Service proxy answers /metrics and /proxyMode")
 	fs.Var((*network.RangesFlag)(&o.NodePortAddresses), "nodeport-addresses", "ranges of the node's addresses that offer node ports (default: all but loopback)")
 }
 
@@ -73,6 +76,7 @@ type proxy struct {
 	table    *nft.Table
 	loop     wake.Signal
 	health   *health
+	metrics  *metrics
 	mover    mover
 	families []nft.Family // the kernel's
 
@@ -99,8 +103,13 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 		return err
 	}
 	defer health.close()
+	metrics, err := serveMetrics(c)
+	if err != nil {
+		return err
+	}
+	defer metrics.server.Close()
 	p := &proxy{
-		Config: c, cluster: cluster, loop: wake.New(), health: health, families: nft.Families(),
+		Config: c, cluster: cluster, loop: wake.New(), health: health, metrics: metrics, families: nft.Families(),
 		mover: mover{loop: wake.New(), pending: map[frontend]route{}},
 		dirty: sets.New[string](), frontends: map[string][]frontend{}, claims: map[frontend][]route{}, suspect: map[frontend]bool{},
 	}
@@ -111,8 +120,12 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 	// Not waited for: a server older than 1.33 has no such kind.
 	cluster.ServiceCIDRs().OnChange(func(_, _ *networkingv1.ServiceCIDR) { rangesChanged() })
 	if cache.WaitFor(ctx, "",
-		cluster.Services().OnChange(func(before, after *corev1.Service) { p.touch(watch.Key(cmp.Or(after, before))) }),
+		cluster.Services().OnChange(func(before, after *corev1.Service) {
+			metrics.serviceChanges.Inc()
+			p.touch(watch.Key(cmp.Or(after, before)))
+		}),
 		cluster.Slices().OnChange(func(before, after *discoveryv1.EndpointSlice) {
+			metrics.endpointChanges.Inc()
 			p.touch(watch.ServiceOf(cmp.Or(after, before)), watch.ServiceOf(cmp.Or(before, after)))
 		}),
 		cluster.Nodes().OnChange(func(before, after *corev1.Node) {
@@ -138,6 +151,7 @@ func (p *proxy) touch(services ...string) {
 
 // sync does work in proportion to what has changed.
 func (p *proxy) sync() error {
+	began := time.Now()
 	p.mu.Lock()
 	dirty := p.dirty
 	p.dirty = sets.New[string]()
@@ -161,6 +175,7 @@ func (p *proxy) sync() error {
 		}
 	}
 	rangesErr, err := p.syncRanges(), p.table.Commit()
+	p.metrics.synced(began, err)
 	p.health.setState(err == nil, isLeaving(node))
 	if err == nil {
 		p.moveFlows()

@@ -213,6 +213,13 @@ func TestAffinity(t *testing.T) {
 			}
 		}
 	}
+	for range 6 { // a proxy that forgot would choose b again by chance once in 64 runs
+		r.start(Options{}, sticky, slice(t, podA, podB))
+		nettest.Eventually(t, "the restart", "200 .*", get("http://127.0.0.1:10256/healthz"))
+		if got := r.client.Ask("tcp", "10.96.0.5:80", nettest.Patience); !strings.HasPrefix(got, "b saw") {
+			t.Fatalf("after a restart: got %q, want the client to stay with b", got)
+		}
+	}
 	r.put(sticky, podA)
 	r.client.Expect(t, "tcp 10.96.0.5:80", "a saw .*")
 	r.put(service(t, ""), podA, podB)
@@ -282,7 +289,9 @@ func TestRulesComeBack(t *testing.T) {
 
 func TestHealth(t *testing.T) {
 	r := newRig(t)
-	nettest.Eventually(t, "healthz", "200 .*", get("http://127.0.0.1:10256/healthz"))
+	nettest.Eventually(t, "healthz", "200 .*lastUpdated.*", get("http://127.0.0.1:10256/healthz"))
+	nettest.Eventually(t, "the mode", "200 nftables", get("http://127.0.0.1:10249/proxyMode"))
+	nettest.Eventually(t, "metrics", "(?s)200 .*kubeproxy_sync_proxy_rules_duration_seconds_count [1-9].*", get("http://127.0.0.1:10249/metrics"))
 	nettest.Must(t, r.API.Tracker().Add(nettest.Parse[corev1.Node](t, "{metadata: {name: here}, spec: {taints: [{key: ToBeDeletedByClusterAutoscaler}]}}")))
 	nettest.Eventually(t, "healthz", "503 .*", get("http://127.0.0.1:10256/healthz"))
 	nettest.Eventually(t, "livez", "200 .*", get("http://127.0.0.1:10256/livez"))

@@ -91,14 +91,20 @@ func (t *Table) Commit() error {
 
 // write queues the changes, in an order in which nothing refers to what does not exist.
 func (h *half) write(tx *nftables.Conn) error {
-	if empty := len(h.chains.wanted) == 0; empty && h.known && len(h.chains.had) == 0 {
+	empty := len(h.chains.wanted) == 0
+	if empty && h.known && len(h.chains.had) == 0 {
 		return nil
-	} else if err := h.prepare(tx, empty); err != nil || empty {
+	}
+	recent := h.recentKeys(tx)
+	if err := h.prepare(tx, empty); err != nil || empty {
 		return err
 	}
 	var errs []error
 	for name := range h.sets.added() {
 		errs = append(errs, tx.AddSet(h.set(name), nil))
+		for some := range slices.Chunk(recent[name], 1000) {
+			errs = append(errs, tx.SetAddElements(h.set(name), some))
+		}
 	}
 	for name := range h.chains.added() {
 		tx.AddChain(h.chain(name))
@@ -123,6 +129,26 @@ func (h *half) write(tx *nftables.Conn) error {
 		tx.DelSet(h.set(name))
 	}
 	return errors.Join(errs...)
+}
+
+// recentKeys returns what rules have added to the sets of a table that is about to be replaced, by set.
+func (h *half) recentKeys(tx *nftables.Conn) map[string][]nftables.SetElement {
+	if h.known {
+		return nil
+	}
+	keys := map[string][]nftables.SetElement{}
+	for name := range h.sets.wanted {
+		if h.setDefs[name].Kind != OfRecentKeys {
+			continue
+		}
+		found, _ := tx.GetSetElements(h.set(name)) // none, if the kernel has no such set
+		for _, e := range found {
+			if e.Expires > 0 {
+				keys[name] = append(keys[name], nftables.SetElement{Key: e.Key, Timeout: e.Expires})
+			}
+		}
+	}
+	return keys
 }
 
 // prepare deletes a kernel table that is unwanted or of unknown content, and makes one that is missing.
