@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -81,7 +82,7 @@ func (c *Config) runServices(ctx context.Context, g *errgroup.Group) (admit admi
 		dnsAddress = c.ClusterDNS
 		config := dns.Config{
 			Address: c.ClusterDNS, Domain: c.ClusterDomain, ResolvConf: cmp.Or(c.Options.ResolvConf, "/etc/resolv.conf"),
-			NodeName: c.Name, NodeIP: c.IP, PodRanges: c.PodRanges, Log: c.Log,
+			StateFile: filepath.Join(c.Dir, "dns.json"), NodeName: c.Name, NodeIP: c.IP, PodRanges: c.PodRanges, Log: c.Log,
 		}
 		services.Go(func() error { return dns.Run(ctx, config, cluster, rules) })
 	}

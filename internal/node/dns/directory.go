@@ -32,16 +32,19 @@ func newDirectory(c *watch.Cluster, node string) watched {
 		return nil
 	})
 	c.Services().Index(byAddress, func(svc *corev1.Service) []string { return canonical(svc.Spec.ClusterIPs) })
-	c.Slices().Index(byAddress, func(slice *discoveryv1.EndpointSlice) (addrs []string) {
-		_, headless := slice.Labels[corev1.IsHeadlessService]
-		for _, e := range slice.Endpoints {
-			if headless || e.Hostname != nil { // most endpoints have no reverse name, and need no room here
-				addrs = append(addrs, canonical(e.Addresses)...)
-			}
-		}
-		return addrs
-	})
+	c.Slices().Index(byAddress, namedAddresses)
 	return watched{c, node}
+}
+
+// namedAddresses returns the addresses of those endpoints that have a name. Most have none.
+func namedAddresses(slice *discoveryv1.EndpointSlice) (addrs []string) {
+	_, headless := slice.Labels[corev1.IsHeadlessService]
+	for _, e := range slice.Endpoints {
+		if headless || e.Hostname != nil {
+			addrs = append(addrs, canonical(e.Addresses)...)
+		}
+	}
+	return addrs
 }
 
 func canonical(ips []string) (addrs []string) {

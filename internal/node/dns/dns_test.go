@@ -307,3 +307,35 @@ func TestFederatedNames(t *testing.T) {
 		nettest.Eventually(t, name, want, func() string { return ask(pod, "udp", address, name+" A") })
 	}
 }
+
+func TestStartWithoutTheServer(t *testing.T) {
+	t.Cleanup(func() { nettest.Must(t, network.Remove()) })
+	c := Config{
+		Address: netip.MustParseAddr(address), NodeIP: netip.MustParseAddr(address), Domain: "cluster.local",
+		PodRanges: nettest.Ranges("10.244.0.0/16"), StateFile: filepath.Join(t.TempDir(), "dns.json"),
+	}
+	run := func(n *nettest.Node) {
+		c.Log = n.Log
+		n.Go(t, func(ctx context.Context) error { return Run(ctx, c, n.Cluster, n.Rules) })
+	}
+	expect := func(question, want string) {
+		t.Helper()
+		nettest.Eventually(t, question, want, func() string { return ask(nil, "udp", address, question) })
+	}
+	first := nettest.NewNode(t, objects(t)...)
+	run(first)
+	nettest.Eventually(t, "the file", "<nil>", func() string { _, err := os.Stat(c.StateFile); return fmt.Sprint(err) })
+	first.Stop()
+
+	var back atomic.Bool
+	second := nettest.NewNode(t) // whose server has lost every Service
+	second.API.PrependReactor("list", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return !back.Load(), nil, errors.New("the server is away")
+	})
+	run(second)
+	expect("web.ns.svc.cluster.local A", "NOERROR 10.96.0.5")
+	expect("db-0.db.ns.svc.cluster.local A", "NOERROR 10.244.1.1")
+	expect("10.244.1.1 PTR", "NOERROR db-0.db.ns.svc.cluster.local.")
+	back.Store(true)
+	expect("web.ns.svc.cluster.local A", "NXDOMAIN")
+}

@@ -32,6 +32,7 @@ type Config struct {
 	Address    netip.Addr // the cluster's DNS address, which every node answers at for its own pods
 	Domain     string     // such as cluster.local
 	ResolvConf string     // the file that names the machine's resolvers
+	StateFile  string     // keeps the names from one run to the next, if set
 	NodeName   string
 	NodeIP     netip.Addr
 	PodRanges  []netip.Prefix
@@ -49,6 +50,7 @@ func Run(ctx context.Context, c Config, cluster *watch.Cluster, rules *nft.Conn)
 		return fmt.Errorf("start DNS: %w; stop the program that holds the port, or pass --disable dns", err)
 	}
 	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { keepSaved(ctx, c, cluster); return nil })
 	for _, server := range []*dns.Server{{PacketConn: udp, UDPSize: udpSize}, {Listener: netutil.LimitListener(tcp, 1000)}} {
 		server.Handler = handler
 		server.NotifyStartedFunc = func() { context.AfterFunc(ctx, func() { _ = server.Shutdown() }) }
@@ -103,6 +105,7 @@ func newHandler(ctx context.Context, c Config, cluster *watch.Cluster) dns.Handl
 		podRanges: c.PodRanges, forward: newForwarder(c).forward,
 		loaded: func() bool { return await(ctx, cluster.Services().Loaded()) && await(ctx, cluster.Slices().Loaded()) },
 	}
+	current := untilLoaded(ctx, r, load(c.StateFile), cluster)
 	nodes := cluster.Nodes()
 	isOurs := func(client netip.Addr) bool {
 		if client.IsLoopback() || client == c.NodeIP || network.Within(c.PodRanges, client) {
@@ -123,7 +126,7 @@ func newHandler(ctx context.Context, c Config, cluster *watch.Cluster) dns.Handl
 		case opt != nil && opt.Version() != 0:
 			send(w, query, failure(query, dns.RcodeBadVers))
 		default:
-			send(w, query, r.resolve(query, 0))
+			send(w, query, current().resolve(query, 0))
 		}
 	}
 }
