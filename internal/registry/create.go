@@ -97,14 +97,14 @@ func (w *Write) insert(ctx context.Context) (Result, error) {
 	if err := w.validate(rules.Validate, obj, nil); err != nil {
 		return Result{}, err
 	}
+	if err := w.admit(ctx); err != nil { // first, so that whom a policy bars doesn't learn which names are taken
+		return Result{}, err
+	}
 	if w.View.Get(w.Key()) != nil {
-		return Result{}, store.ErrConflict // before admission charges a quota for it
+		return Result{}, store.ErrConflict
 	}
 	if obj.GetResourceVersion() != "" && !w.DryRun {
 		return Result{}, apierrors.NewBadRequest("resourceVersion should not be set on objects to be created")
-	}
-	if err := w.admit(ctx); err != nil {
-		return Result{}, err
 	}
 	return w.commit(ctx, nil, nil, obj)
 }
