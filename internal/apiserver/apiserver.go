@@ -122,7 +122,11 @@ func (s *Server) endpoint(info *request.RequestInfo) *registry.Endpoint {
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	info, _ := request.RequestInfoFrom(r.Context())
-	var err error
+	err := checkTimeout(r, info)
+	if err != nil {
+		wire.Fail(w, r, err)
+		return
+	}
 	if endpoint := s.endpoint(info); endpoint != nil {
 		err = s.serveResource(w, r, info, endpoint)
 	} else if live := s.live(info); live != nil {

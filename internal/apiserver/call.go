@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -82,6 +83,19 @@ func (c *call) locate(info *request.RequestInfo) error {
 		return wire.MethodNotAllowed()
 	case info.Verb == "create" && named && c.Subresource == "", (info.Verb == "update" || info.Verb == "patch") && !named:
 		return wire.MethodNotAllowed()
+	}
+	return nil
+}
+
+// checkTimeout refuses a timeout that is no duration. What is proxied may mean something else by the word.
+func checkTimeout(r *http.Request, info *request.RequestInfo) error {
+	if !strings.Contains(r.URL.RawQuery, "timeout=") || info.Subresource == "proxy" || info.Verb == "watch" {
+		return nil
+	}
+	if text := r.URL.Query().Get("timeout"); text != "" {
+		if _, err := time.ParseDuration(text); err != nil {
+			return apierrors.NewBadRequest("invalid timeout specified in the request URL - " + err.Error())
+		}
 	}
 	return nil
 }

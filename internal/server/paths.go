@@ -37,7 +37,9 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 		// The libraries keep their metrics, and the process's, in a global registry.
 		"/metrics": promhttp.HandlerFor(prometheus.Gatherers{s.metrics, legacyregistry.DefaultGatherer}, promhttp.HandlerOpts{}),
 	}
-	for name, checks := range map[string]map[string]func(context.Context) error{"healthz": live, "livez": live, "readyz": ready} {
+	groups := map[string]map[string]func(context.Context) error{"healthz": live, "livez": live, "readyz": ready}
+	paths["/metrics/slis"] = healthMetrics(groups)
+	for name, checks := range groups {
 		paths["/"+name] = health(name, checks)
 		for check, run := range checks {
 			paths["/"+name+"/"+check] = health(name, map[string]func(context.Context) error{check: run})
@@ -80,6 +82,23 @@ func health(name string, checks map[string]func(context.Context) error) http.Han
 		default:
 			fmt.Fprint(w, "ok")
 		}
+	}
+}
+
+// healthMetrics runs every check at each scrape.
+func healthMetrics(groups map[string]map[string]func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		passing := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "kubernetes_healthcheck", Help: "1 if the check passes."}, []string{"name", "type"})
+		for group, checks := range groups {
+			for name, check := range checks {
+				if gauge := passing.WithLabelValues(name, group); check(r.Context()) == nil {
+					gauge.Set(1)
+				}
+			}
+		}
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(passing)
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	}
 }
 
