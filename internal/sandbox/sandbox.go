@@ -14,6 +14,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -214,6 +215,9 @@ func lockFolder(dir string, flags int) (*os.File, error) {
 // environ is the caller's environment, with the sandbox's addresses exempt from any HTTP proxy.
 func (s *Sandbox) environ() []string {
 	env := os.Environ()
+	if cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy"), os.Getenv("HTTP_PROXY"), os.Getenv("http_proxy"), os.Getenv("ALL_PROXY"), os.Getenv("all_proxy")) == "" {
+		return env // a command may start a proxy of its own, in the sandbox
+	}
 	direct := []string{s.LAN.String(), s.control().IP.String(), podRange.String(), serviceRange.String()}
 	for _, name := range []string{"NO_PROXY", "no_proxy"} {
 		if value := os.Getenv(name); value != "" && !slices.Contains(direct, value) {
