@@ -93,7 +93,7 @@ func Run(ctx context.Context, c Config) error {
 		c.Started()
 	}
 	api := rest.CopyConfig(c.Agent)
-	api.Wrap(watch.Redial(slog.New(slog.DiscardHandler))) // the lease's renewal says that the server is away
+	api.Wrap(watch.Redial(slog.New(slog.DiscardHandler))) // the network services say that the server is away
 	client, err := newClient(api)
 	if err != nil {
 		return err
@@ -106,7 +106,8 @@ func Run(ctx context.Context, c Config) error {
 	g.Go(func() error {
 		return agent.Run(ctx, agent.Config{
 			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
-			Client: client, CRIEndpoint: c.criEndpoint(), ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA,
+			Client: client, CRIEndpoint: c.criEndpoint(), LimitPods: c.CRISocket != "",
+			ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA,
 			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, AdmitNetwork: admit, Options: c.Options, Log: c.Log,
 		})
 	})

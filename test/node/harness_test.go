@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +55,7 @@ type cluster struct {
 	stopNode func()
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t *testing.T, adjust ...func(*node.Config)) *cluster {
 	check(t, netlink.AddrReplace(must(netlink.LinkByName("lo"))(t), must(netlink.ParseAddr(nodeIP+"/32"))(t)))
 	c := &cluster{Cluster: servertest.Start(t)}
 	c.pods = c.Client.CoreV1().Pods("default")
@@ -66,6 +67,10 @@ func startCluster(t *testing.T) *cluster {
 		Runtime:    runtime.Config{Dir: t.TempDir(), RunDir: must(os.MkdirTemp("/run", ""))(t)},
 		Options:    agent.Options{RootDir: must(os.MkdirTemp("/run", ""))(t), StaticPodDir: t.TempDir(), LogMaxSize: "16Ki", EvictionHard: []string{}},
 		Log:        slog.New(slog.NewTextHandler(t.Output(), nil)),
+	}
+	c.node.Options.Housekeeping = 250 * time.Millisecond
+	for _, change := range adjust {
+		change(&c.node)
 	}
 	must(runtime.Import(t.Context(), c.node.Runtime, testenv.BusyboxImage(t, image)))(t)
 	t.Cleanup(func() {

@@ -179,8 +179,9 @@ func (c *cluster) testResize(t *testing.T) {
 }
 
 func (c *cluster) testPort(t *testing.T) {
-	c.create(t, "port", `containers: [{name: main}]`)
-	c.await(t, "port", ready)
+	c.create(t, "port", `containers: [{name: main, args: ["echo '<html>hello'; `+idle+`"], readinessProbe: {exec: {command: ["true"]}}}]`)
+	logs := "/logs/pods/default_port_" + string(c.await(t, "port", ready).UID)
+	check(t, os.Symlink("/etc/passwd", c.node.Dir+"/logs/escape"))
 	rbac, meta := c.Client.RbacV1(), metav1.ObjectMeta{Name: "reader"}
 	must(rbac.ClusterRoles().Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Verbs: []string{"get"}, Resources: []string{"nodes/proxy", "nodes/metrics"}},
@@ -205,6 +206,13 @@ func (c *cluster) testPort(t *testing.T) {
 		{reader, "/configz", `"maxPods":110`},
 		{reader, "/metrics", "kubelet_running_pods"},
 		{reader, "/metrics/resource", `container_memory_working_set_bytes{container="main",namespace="default",pod="port"}`},
+		{reader, "/metrics/cadvisor", `container_memory_rss{container="main",id="/kubepods/besteffort/pod`},
+		{reader, "/metrics/probes", `probe_type="Readiness",result="successful"}`},
+		{reader, logs + "/main/0.log", "403"},
+		{c.Config, logs + "/main/0.log", "<html>hello"},
+		{c.Config, "/logs/", "pods/"},
+		{c.Config, "/logs/syslog", "404 this node serves only"},
+		{c.Config, "/logs/pods/escape", "500"},
 		{reader, "/containerLogs/default/port/main?tailLines=x", "400 tailLines"},
 		{reader, "/containerLogs/default/nobody/main", "404"},
 		{c.Config, "/stats/summary", `"podRef":{"name":"port"`},

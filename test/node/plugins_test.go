@@ -20,6 +20,7 @@ import (
 	deviceplugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	dra "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"proa.dev/proa/internal/node/agent/plugins"
 	"proa.dev/proa/internal/server/servertest"
@@ -162,6 +163,12 @@ func TestDevicePlugin(t *testing.T) {
 	start()
 	run("two", "2", "[c b]")
 	plugin.await(t, "prestart [c b]")
+	conn := must(plugins.Dial(c.node.Options.RootDir + "/pod-resources/kubelet.sock"))(t)
+	defer conn.Close()
+	monitor := podresources.NewPodResourcesListerClient(conn)
+	held := must(monitor.List(t.Context(), &podresources.ListPodResourcesRequest{}))(t).PodResources[0].Containers[0]
+	offered := must(monitor.GetAllocatableResources(t.Context(), &podresources.AllocatableResourcesRequest{}))(t).Devices[0]
+	check(t, lacks(fmt.Sprint(held.Name, held.Devices[0].DeviceIds, len(offered.DeviceIds)), "main[c b] 3"))
 
 	c.restartNode(t)
 	awaitCount("0 of 0")
@@ -181,9 +188,10 @@ type gadgets struct {
 
 func (*gadgets) NodePrepareResources(_ context.Context, r *dra.NodePrepareResourcesRequest) (*dra.NodePrepareResourcesResponse, error) {
 	const description = `{"cdiVersion": "0.6.0", "kind": "example.test/gadget", "devices": [
-	{"name": "left", "containerEdits": {"env": ["LEFT=on"]}}, {"name": "right", "containerEdits": {"env": ["RIGHT=on"]}}]}`
+	{"name": "left", "containerEdits": {"env": ["LEFT=on"]}}, {"name": "right", "containerEdits": {"env": ["RIGHT=on"]}},
+	{"name": "container-0-request-0", "containerEdits": {"env": ["ANY=on"]}}]}`
 	prepared := &dra.NodePrepareResourceResponse{}
-	for _, side := range []string{"left", "right"} {
+	for _, side := range []string{"left", "right", "container-0-request-0"} {
 		prepared.Devices = append(prepared.Devices, &dra.Device{RequestNames: []string{side}, CdiDeviceIds: []string{"example.test/gadget=" + side}})
 	}
 	return &dra.NodePrepareResourcesResponse{Claims: map[string]*dra.NodePrepareResourceResponse{r.Claims[0].Uid: prepared}},
@@ -199,7 +207,7 @@ func TestDRADriver(t *testing.T) {
 	c, driver := startCluster(t), &gadgets{}
 	const group = "/apis/resource.k8s.io/v1"
 	c.awaitPath(t, "/api/v1/nodes/"+nodeName, "KubeletReady")
-	c.apply(t, group+"/deviceclasses", `{metadata: {name: gadget}, spec: {}}`)
+	c.apply(t, group+"/deviceclasses", `{metadata: {name: gadget}, spec: {extendedResourceName: example.test/gadget}}`)
 	c.apply(t, group+"/resourceslices", `{metadata: {name: gadgets}, spec: {driver: example.test, nodeName: worker,
   pool: {name: worker, generation: 1, resourceSliceCount: 1}, devices: [{name: a}, {name: b}]}}`)
 	c.apply(t, group+"/namespaces/default/resourceclaims", `{metadata: {name: pair}, spec: {devices: {requests: [
@@ -221,6 +229,9 @@ containers: [{name: main, args: ["echo left=$LEFT right=$RIGHT; `+idle+`"], reso
 	driver.never(t, "unprepare")
 	c.deleteAndWait(t, "one")
 	driver.await(t, "unprepare pair")
+	c.schedule(t, "plain", `containers: [{name: main, resources: {limits: {example.test/gadget: 1}}}]`)
+	c.await(t, "plain", ready, "extendedResourceClaimStatus")
+	check(t, lacks(c.exec(t, "plain", "echo any=$ANY"), "any=on"))
 	stop()
 	c.awaitPath(t, group+"/resourceslices/gadgets", `"code":404`)
 }

@@ -49,7 +49,10 @@ func (w *worker) tryAdmit(node *corev1.Node) (admit.Outcome, *admit.Refusal) {
 		refusal = admit.Placement(w.wanted, node)
 	}
 	if message := w.pressure.Load().Bars(w.wanted); refusal == nil && message != "" {
-		refusal = &admit.Refusal{Reason: "Evicted", Message: message}
+		refusal = &admit.Refusal{Reason: reasonEvicted, Message: message}
+	}
+	if w.shuttingDown.Load() {
+		refusal = &admit.Refusal{Reason: "NodeShutdown", Message: "the node is shutting down"}
 	}
 	if refusal != nil {
 		return admit.Never, refusal

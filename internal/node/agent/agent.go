@@ -27,6 +27,8 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/keymutex"
 
 	"proa.dev/proa/internal/node/agent/admit"
 	"proa.dev/proa/internal/node/agent/evict"
@@ -34,6 +36,7 @@ import (
 	"proa.dev/proa/internal/node/agent/objects"
 	"proa.dev/proa/internal/node/agent/stats"
 	"proa.dev/proa/internal/node/agent/volume"
+	"proa.dev/proa/internal/node/runtime/cgroup"
 	"proa.dev/proa/internal/node/wake"
 )
 
@@ -43,22 +46,25 @@ type agent struct {
 	*containerRuntime
 	extensions
 
-	events   record.EventRecorder
-	objects  *objects.Cache
-	access   images.Access
-	volumes  volume.Host
-	services cache.SharedIndexInformer
-	stats    *stats.Collector
-	metrics  *metrics
-	ledger   admit.Ledger
-	machine  machine
+	events     record.EventRecorder
+	objects    *objects.Cache
+	access     images.Access
+	volumes    volume.Host
+	services   cache.SharedIndexInformer
+	stats      *stats.Collector
+	metrics    *metrics
+	ledger     admit.Ledger
+	machine    machine
+	podCgroups *cgroup.Pods // nil if the runtime makes them
 
-	node        atomic.Pointer[corev1.Node] // the API server's copy or, until there is one, our own
-	pressure    atomic.Pointer[evict.Pressure]
-	nodeChanged wake.Signal
-	nodeSeen    broadcast // the watch has brought a new version
-	podsStarted wake.Signal
-	running     sync.WaitGroup // every goroutine that Run waits for
+	node             atomic.Pointer[corev1.Node] // the API server's copy or, until there is one, our own
+	pressure         atomic.Pointer[evict.Pressure]
+	nodeChanged      wake.Signal
+	nodeSeen         broadcast // the watch has brought a new version
+	podsStarted      wake.Signal
+	manifestsChanged wake.Signal
+	shuttingDown     atomic.Bool
+	running          sync.WaitGroup // every goroutine that Run waits for
 
 	mu      sync.Mutex
 	workers map[types.UID]*worker
@@ -73,7 +79,7 @@ func Run(ctx context.Context, c Config) error {
 	c.Options = c.Options.withDefaults()
 	c.LogDir = cmp.Or(c.LogDir, filepath.Join(c.Dir, "logs"))
 	c.RootDir = cmp.Or(c.RootDir, filepath.Join(c.Dir, "kubelet"))
-	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: wake.New(), podsStarted: wake.New()}
+	a := &agent{Config: c, workers: map[types.UID]*worker{}, nodeChanged: wake.New(), podsStarted: wake.New(), manifestsChanged: wake.New()}
 	var err error
 	if a.settings, err = c.Options.parse(); err != nil {
 		return err
@@ -94,6 +100,7 @@ func Run(ctx context.Context, c Config) error {
 
 	a.running.Go(func() { a.followRuntime(ctx) })
 	a.running.Go(func() { a.keepHouse(ctx) })
+	a.running.Go(func() { a.followShutdown(ctx) })
 	a.running.Go(func() { a.followSources(ctx) })
 	err = a.newServer().Serve(ctx, listener)
 	cancel()
@@ -106,12 +113,18 @@ func (a *agent) prepare(ctx context.Context) (err error) {
 		return fmt.Errorf("recall what plugins hold: %w", err)
 	}
 	a.access = images.Access{Dir: filepath.Join(a.Dir, "pulls")}
-	a.volumes = volume.Host{Client: a.Client, CSI: a.csi, MemoryDir: filepath.Join(a.Dir, "memory"), LocalDir: filepath.Join(a.Dir, "volumes"), Node: a.node.Load}
+	a.volumes = volume.Host{
+		Client: a.Client, CSI: a.csi, Disks: keymutex.NewHashed(16),
+		MemoryDir: filepath.Join(a.Dir, "memory"), LocalDir: filepath.Join(a.Dir, "volumes"), Node: a.node.Load,
+	}
 	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o750), os.MkdirAll(a.LogDir, 0o750), a.volumes.Prepare()); err != nil {
 		return fmt.Errorf("prepare the node's folder: %w", err)
 	}
 	if a.machine, err = inspectMachine(a.Dir); err != nil {
 		return fmt.Errorf("inspect this machine: %w", err)
+	}
+	if err := a.openPodCgroups(); err != nil {
+		return fmt.Errorf("prepare the pods' cgroups: %w", err)
 	}
 	if a.remains, err = a.findRemains(ctx); err != nil {
 		return fmt.Errorf("list the runtime's pods: %w", err)
@@ -130,7 +143,8 @@ func (a *agent) prepare(ctx context.Context) (err error) {
 
 func (a *agent) podsDir() string { return filepath.Join(a.Dir, "pods") }
 
-// logging returns a context under which client-go logs its own troubles.
+// logging returns a context under which client-go logs its own troubles, where the process keeps such text from
+// giving away a Secret.
 func (a *agent) logging(ctx context.Context) context.Context {
-	return logr.NewContextWithSlogLogger(ctx, a.Log)
+	return logr.NewContext(ctx, klog.Background())
 }

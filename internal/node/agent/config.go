@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"proa.dev/proa/internal/node/agent/evict"
+	"proa.dev/proa/internal/node/agent/shutdown"
 )
 
 // Config says who the node is and what it talks to.
@@ -35,6 +37,8 @@ type Config struct {
 
 	Client      kubernetes.Interface // authenticated as system:node:<Name>
 	CRIEndpoint string               // unix:///path or tcp://host:port
+	// LimitPods has the agent make the cgroups of whole pods, for a runtime that doesn't.
+	LimitPods bool
 	// ReviveRuntime, if set, starts the runtime again after it has gone away.
 	ReviveRuntime func(context.Context) error
 	ServingCert   func(*tls.ClientHelloInfo) (*tls.Certificate, error) // asked at each handshake, so it can be renewed
@@ -65,6 +69,11 @@ type Options struct {
 	LogDir               string
 	LogMaxSize           string
 	LogMaxFiles          int
+	ServeSystemLogs      bool
+	Housekeeping         time.Duration
+
+	ShutdownGrace, ShutdownGraceCritical time.Duration
+	ShutdownGraceByPriority              map[string]string
 }
 
 // StockRootDir is where the manifests of plugins expect a node's sockets.
@@ -78,6 +87,7 @@ func (o Options) withDefaults() Options {
 	o.ResolvConf = cmp.Or(o.ResolvConf, defaultResolvConf)
 	o.LogMaxSize = cmp.Or(o.LogMaxSize, "10Mi")
 	o.LogMaxFiles = cmp.Or(o.LogMaxFiles, 5)
+	o.Housekeeping = cmp.Or(o.Housekeeping, 10*time.Second)
 	if o.EvictionHard == nil {
 		o.EvictionHard = []string{"memory.available<100Mi", "nodefs.available<5%", "nodefs.inodesFree<5%"}
 	}
@@ -100,6 +110,11 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.LogDir, "pod-logs-dir", d.LogDir, "folder of the pods' logs; log collectors look in /var/log/pods (default: in the node's folder)")
 	fs.StringVar(&o.LogMaxSize, "container-log-max-size", d.LogMaxSize, "size at which a container's log is rotated")
 	fs.IntVar(&o.LogMaxFiles, "container-log-max-files", d.LogMaxFiles, "most log files kept for a container")
+	fs.BoolVar(&o.ServeSystemLogs, "enable-system-log-handler", d.ServeSystemLogs, "serve the machine's /var/log at /logs on the node's port")
+	fs.DurationVar(&o.Housekeeping, "housekeeping-interval", d.Housekeeping, "how often the node looks at log sizes and at what it has free")
+	fs.DurationVar(&o.ShutdownGrace, "shutdown-grace-period", d.ShutdownGrace, "how long the machine's shutdown waits for pods to stop (default: not at all)")
+	fs.DurationVar(&o.ShutdownGraceCritical, "shutdown-grace-period-critical-pods", d.ShutdownGraceCritical, "the last part of that time, which is for critical pods")
+	fs.StringToStringVar(&o.ShutdownGraceByPriority, "shutdown-grace-period-by-pod-priority", d.ShutdownGraceByPriority, "in place of those two, a time for the pods from each priority up, such as 0=60s,1000=30s")
 }
 
 // settings are the options that need parsing, parsed.
@@ -108,6 +123,7 @@ type settings struct {
 	reserved    corev1.ResourceList
 	thresholds  evict.Thresholds
 	logMaxBytes int64
+	stages      shutdown.Stages
 }
 
 // parse returns the settings, or every fault in the options.
@@ -145,5 +161,9 @@ func (o Options) parse() (settings, error) {
 	if s.thresholds, err = evict.ParseThresholds(o.EvictionHard); err != nil {
 		errs = append(errs, fmt.Errorf("--eviction-hard: %w", err))
 	}
-	return s, errors.Join(errs...)
+	if o.Housekeeping < 0 {
+		errs = append(errs, errors.New("--housekeeping-interval must not be negative"))
+	}
+	s.stages, err = shutdown.Parse(o.ShutdownGrace, o.ShutdownGraceCritical, o.ShutdownGraceByPriority)
+	return s, errors.Join(append(errs, err)...)
 }

@@ -4,8 +4,10 @@ package agent
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"proa.dev/proa/internal/node/agent/stats"
 )
 
 // machine is what doesn't change while the agent runs.
@@ -39,10 +43,10 @@ func inspectMachine(dir string) (machine, error) {
 	}
 	_, release, _ := strings.Cut("\n"+read("/etc/os-release"), "\nPRETTY_NAME=")
 	release, _, _ = strings.Cut(release, "\n")
-	return machine{
+	m := machine{
 		capacity: corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-			corev1.ResourceMemory:           *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),
+			corev1.ResourceMemory:           *resource.NewQuantity(int64(stats.MemoryLimit(uint64(system.Totalram)*uint64(system.Unit))), resource.BinarySI),
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks)*disk.Bsize, resource.BinarySI),
 		},
 		info: corev1.NodeSystemInfo{
@@ -50,7 +54,16 @@ func inspectMachine(dir string) (machine, error) {
 			KernelVersion: unix.ByteSliceToString(kernel.Release[:]), OSImage: strings.Trim(release, `"'`),
 			OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
 		},
-	}, nil
+	}
+	pools, _ := filepath.Glob("/sys/kernel/mm/hugepages/*") // the pattern is valid
+	for _, pool := range pools {
+		var kib, count int64
+		if _, err := fmt.Sscanf(filepath.Base(pool)+" "+read(pool+"/nr_hugepages"), "hugepages-%dkB %d", &kib, &count); err == nil {
+			name := corev1.ResourceHugePagesPrefix + resource.NewQuantity(kib<<10, resource.BinarySI).String()
+			m.capacity[corev1.ResourceName(name)] = *resource.NewQuantity(count*kib<<10, resource.BinarySI)
+		}
+	}
+	return m, nil
 }
 
 // nodeStatus returns the node's status. What others have put in old stays, such as extended resources.
@@ -90,6 +103,9 @@ func (a *agent) nodeStatus(old corev1.NodeStatus, report runtimeReport, now time
 			setNodeCondition(&status, now, c.kind, corev1.ConditionFalse, c.good, "the node is within its eviction thresholds")
 		}
 	}
+	if a.shuttingDown.Load() {
+		report.trouble = "node is shutting down"
+	}
 	if report.trouble == "" {
 		setNodeCondition(&status, now, corev1.NodeReady, corev1.ConditionTrue, "KubeletReady", "the node can run pods")
 	} else {
@@ -109,6 +125,11 @@ func (a *agent) nodeResources(old corev1.ResourceList) (capacity, allocatable co
 		left := total.DeepCopy()
 		left.Sub(a.reserved[name])
 		left.Sub(*resource.NewQuantity(a.thresholds.Reserve(name, total.Value()), total.Format))
+		for other, pages := range a.machine.capacity {
+			if name == corev1.ResourceMemory && strings.HasPrefix(string(other), corev1.ResourceHugePagesPrefix) {
+				left.Sub(pages) // they are set aside from it
+			}
+		}
 		if left.Sign() < 0 {
 			left.Set(0)
 		}

@@ -45,7 +45,7 @@ func (a *agent) openExtensions() (err error) {
 
 // followPlugins takes registrations until ctx ends. A node that can't still runs the pods that need no plugin.
 func (a *agent) followPlugins(ctx context.Context) error {
-	for _, dir := range []string{"plugins_registry", "device-plugins", "plugins", "pods"} { // plugins' pods mount these
+	for _, dir := range []string{"plugins_registry", "device-plugins", "plugins", "pods", "pod-resources"} { // plugins' pods mount these
 		if err := os.MkdirAll(filepath.Join(a.RootDir, dir), 0o750); err != nil {
 			return err
 		}
@@ -55,6 +55,9 @@ func (a *agent) followPlugins(ctx context.Context) error {
 		return err
 	}
 	a.running.Go(func() { a.devices.Serve(ctx, listener) })
+	if err := a.servePodResources(ctx); err != nil {
+		return err
+	}
 	return plugins.Watcher{
 		Registry: &a.registry, Dir: filepath.Join(a.RootDir, "plugins_registry"), Log: a.Log,
 		Handlers: map[string]plugins.Handler{registration.CSIPlugin: a.csi.Handler(), registration.DRAPlugin: a.dra.Handler()},

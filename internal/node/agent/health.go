@@ -71,8 +71,13 @@ func (w *worker) watch(ctx context.Context, spec *corev1.Container, kind string,
 	watch := probe.Watch{
 		Probe: p, Since: cmp.Or(c.Current.StartedAt, time.Now()), Eager: kind == "Readiness" && !c.Ready,
 		Check: w.target(spec, server.RuntimeID(c.Current.ID), w.state.PodIPs(w.pod)).Check,
-		Failed: func(err error) {
-			w.event(path, corev1.EventTypeWarning, "Unhealthy", kind+" probe failed: "+err.Error())
+		Checked: func(err error) {
+			result := "successful"
+			if err != nil {
+				result = "failed"
+				w.event(path, corev1.EventTypeWarning, "Unhealthy", kind+" probe failed: "+err.Error())
+			}
+			w.metrics.probes.WithLabelValues(kind, result, spec.Name, w.ref.Name, w.ref.Namespace, string(w.ref.UID)).Inc()
 		},
 		Verdict: func(healthy bool) bool {
 			w.post(func() {

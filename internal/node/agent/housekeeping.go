@@ -22,12 +22,10 @@ import (
 	"proa.dev/proa/internal/node/wake"
 )
 
-// housekeepingPeriod paces the only sampling that the agent does. No event says that a log or a disk has filled up.
-const housekeepingPeriod = 10 * time.Second
-
 // keepHouse rotates logs and evicts pods. It rests while the node has neither pods nor pressure.
+// It is the only sampling that the agent does: no event says that a log or a disk has filled up.
 func (a *agent) keepHouse(ctx context.Context) {
-	for wake.Sleep(ctx, housekeepingPeriod) {
+	for wake.Sleep(ctx, a.Housekeeping) {
 		pods := a.livePods()
 		if err := errors.Join(a.rotateLogs(ctx, pods), a.evict(ctx, pods)); err != nil && ctx.Err() == nil {
 			a.Log.Warn("housekeeping failed", "error", err)
@@ -92,17 +90,18 @@ func (a *agent) evict(ctx context.Context, pods []stats.Pod) error {
 		pods = slices.DeleteFunc(pods, func(p stats.Pod) bool { return !evict.HasDiskLimit(p.Pod) })
 	}
 	candidates, err := a.measure(ctx, pods)
+	var leaving []*worker
 	for _, c := range candidates {
 		if message := c.OverDiskLimit(); message != "" {
-			a.evictPod(c.Pod.UID, message, false)
-			crossed = nil // that may be enough
+			leaving = append(leaving, a.evictPod(c.Pod.UID, message, false)...)
 		}
 	}
-	if len(crossed) > 0 {
+	if len(crossed) > 0 && len(leaving) == 0 { // or else those may be enough
 		if victim, message := crossed[0].Victim(candidates); victim != nil {
-			a.evictPod(victim.UID, message, true)
+			leaving = a.evictPod(victim.UID, message, true)
 		}
 	}
+	a.awaitEnd(ctx, 30*time.Second, leaving...) // or the next look would blame another pod for what these still hold
 	return err
 }
 
@@ -143,11 +142,17 @@ func (a *agent) measure(ctx context.Context, pods []stats.Pod) (candidates []evi
 	return candidates, nil
 }
 
-func (a *agent) evictPod(uid types.UID, message string, disruption bool) {
-	if w := a.worker(uid); w != nil {
-		a.metrics.evictions.Inc()
-		w.post(func() {
-			w.state.Finish(lifecycle.End{KillAt: time.Now(), Reason: "Evicted", Message: message, Disruption: disruption})
-		})
+const reasonEvicted = "Evicted"
+
+// evictPod returns the pod's worker, if it still has one.
+func (a *agent) evictPod(uid types.UID, message string, disruption bool) []*worker {
+	w := a.worker(uid)
+	if w == nil {
+		return nil
 	}
+	a.metrics.evictions.Inc()
+	w.post(func() {
+		w.state.Finish(lifecycle.End{KillAt: time.Now(), Reason: reasonEvicted, Message: message, Disruption: disruption})
+	})
+	return []*worker{w}
 }

@@ -156,7 +156,14 @@ func (l *launch) configure(image *cri.Image, volumeImages map[string]*cri.ImageS
 	}
 	note, err := json.Marshal(runNote{Round: l.run.Round, Crashes: l.run.Crashes, Image: l.run.Image, VolumeImages: l.run.VolumeImages})
 	config.Annotations = map[string]string{annotationRun: string(note)}
-	w.dra.Equip(l.pod.UID, l.spec, config)
+	for _, wanted := range l.spec.VolumeDevices {
+		device, err := w.volumeSet.Device(wanted.Name, wanted.DevicePath)
+		if err != nil {
+			return nil, err
+		}
+		config.Devices = append(config.Devices, device)
+	}
+	w.dra.Equip(l.pod.Pod, l.spec, config)
 	return config, cmp.Or(err, w.devices.Equip(w.life, l.pod.Pod, l.spec, config))
 }
 

@@ -60,6 +60,7 @@ func (w *worker) observeRun(spec *corev1.Container, run *lifecycle.Run) error {
 	if run.Stage != lifecycle.Exited {
 		return nil
 	}
+	w.metrics.countExit(w.pod, spec.Name, run)
 	if message := w.terminationMessage(spec, run); message != "" {
 		run.Message = strings.TrimPrefix(run.Message+": "+message, ": ")
 	}

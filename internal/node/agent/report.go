@@ -128,7 +128,7 @@ func (w *worker) writeStatus(status *corev1.PodStatus) {
 	w.write("write its status", func(ctx context.Context) (err error) {
 		answer, err = pods.UpdateStatus(ctx, update.DeepCopy(), metav1.UpdateOptions{})
 		if apierrors.IsInvalid(err) { // sending it again wouldn't help, and would hold up the pod's deletion
-			w.Log.Error("the API server refuses a pod's status", "pod", w.ref.Namespace+"/"+w.ref.Name, "error", err)
+			w.Log.Error("the API server refuses a pod's status", "pod", w.ref.Namespace+"/"+w.ref.Name, "error", discreet(err))
 			answer = record
 			return nil
 		}
@@ -184,7 +184,7 @@ func (w *worker) write(what string, request func(context.Context) error, succeed
 		}
 		// The first failures are mostly races with the pod's deletion.
 		if task.Fail(time.Now(), "", err.Error(), 50*time.Millisecond, 5*time.Second); task.Failure.Count == 4 {
-			w.Log.Warn("cannot "+what+"; still trying", "pod", w.ref.Namespace+"/"+w.ref.Name, "error", err)
+			w.Log.Warn("cannot "+what+"; still trying", "pod", w.ref.Namespace+"/"+w.ref.Name, "error", discreet(err))
 		}
 	})
 }

@@ -29,7 +29,7 @@ func (w *worker) resize() {
 		}
 	}
 	w.perform(&resize.Task, func() error {
-		if err := w.resizeSandbox(sandboxID, envelope); err != nil {
+		if err := w.resizeSandbox(pod, sandboxID, envelope); err != nil {
 			return err
 		}
 		for id, values := range limits {
@@ -37,7 +37,7 @@ func (w *worker) resize() {
 				return err
 			}
 		}
-		return w.resizeSandbox(sandboxID, final)
+		return w.resizeSandbox(pod, sandboxID, final)
 	}, func(err error) {
 		if err != nil {
 			resize.Fail(time.Now(), corev1.PodReasonError, err.Error(), firstRetry, 10*time.Second)
@@ -52,9 +52,12 @@ func (w *worker) resize() {
 	})
 }
 
-func (w *worker) resizeSandbox(id string, values *cri.LinuxContainerResources) error {
+func (w *worker) resizeSandbox(pod translate.Pod, id string, values *cri.LinuxContainerResources) error {
+	if err := w.limitPod(pod, values); err != nil {
+		return err
+	}
 	_, err := w.runtime.UpdatePodSandboxResources(w.ctx, &cri.UpdatePodSandboxResourcesRequest{PodSandboxId: id, Resources: values})
-	if status.Code(err) == codes.Unimplemented { // such a runtime sets no limits on the pod as a whole
+	if status.Code(err) == codes.Unimplemented { // such a runtime leaves the pod as a whole to us
 		return nil
 	}
 	return err

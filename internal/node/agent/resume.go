@@ -84,6 +84,7 @@ func (w *worker) resume(left *remains) bool {
 	w.limits = w.translated().PodResources()
 	if !lifecycle.Terminal(status.Phase) {
 		w.ledger.Adopt(w.pod)
+		_ = w.limitPod(w.translated(), w.limits) // so that it counts in its class's weight; a new sandbox would tell of a failure
 	}
 	if left != nil {
 		w.adopt(left)
@@ -192,7 +193,7 @@ func (a *agent) removeOrphan(ctx context.Context, uid types.UID) error {
 }
 
 func (a *agent) removeFiles(uid types.UID) error {
-	return errors.Join(a.releaseHostIDs(uid),
+	return errors.Join(a.releaseHostIDs(uid), a.removePodCgroup(uid),
 		volume.RemoveTree(filepath.Join(a.volumes.MemoryDir, string(uid))), volume.RemoveTree(filepath.Join(a.podsDir(), string(uid))))
 }
 

@@ -34,6 +34,7 @@ func (w *worker) runSandbox() {
 	if old.ID != "" {
 		next.Attempt = old.Attempt + 1
 	}
+	w.metrics.countUserNamespace(pod.Pod, nil)
 	w.perform(&w.state.Sandbox.Task, func() (err error) {
 		if old.ID != "" {
 			if err := w.runtime.StopPodSandbox(w.ctx, old.ID); err != nil && !notFound(err) {
@@ -44,6 +45,7 @@ func (w *worker) runSandbox() {
 		return err
 	}, func(err error) {
 		if err != nil {
+			w.metrics.countUserNamespace(pod.Pod, err)
 			w.state.Sandbox.Fail(time.Now(), "", err.Error(), firstRetry, lastRetry)
 			w.event("", corev1.EventTypeWarning, "FailedCreatePodSandBox", "Failed to create pod sandbox: "+err.Error())
 			return
@@ -57,7 +59,7 @@ func (w *worker) createSandbox(pod translate.Pod, attempt uint32) (id string, ip
 	if err != nil {
 		return "", nil, err
 	}
-	if err := errors.Join(os.MkdirAll(w.dir, 0o750), os.MkdirAll(w.logDir, 0o755), w.assignHostIDs(&pod)); err != nil {
+	if err := errors.Join(os.MkdirAll(w.dir, 0o750), os.MkdirAll(w.logDir, 0o755), w.assignHostIDs(&pod), w.limitPod(pod, pod.PodResources())); err != nil {
 		return "", nil, err
 	}
 	pod.Node.Resolver = w.resolver()
@@ -181,12 +183,19 @@ func (w *worker) beginEnd() {
 	}
 }
 
-// release gives back all that a pod needs only while it runs. Its containers and logs stay until it is deleted.
+// release gives back all that a pod needs only while it runs. Its containers and logs stay until it is deleted,
+// unless it was evicted.
 func (w *worker) release() {
 	end := w.state.End
+	evicted := end.Reason == reasonEvicted
 	w.perform(&end.Task, func() error {
 		if err := w.eachSandbox(w.ctx, w.ref.UID, w.runtime.StopPodSandbox); err != nil {
 			return err
+		}
+		if evicted { // its layers and logs may be what fills the disk
+			if err := errors.Join(w.eachSandbox(w.ctx, w.ref.UID, w.runtime.RemovePodSandbox), volume.RemoveTree(w.logDir)); err != nil {
+				return err
+			}
 		}
 		if err := w.volumeSet.Release(); err != nil { // which unmounts the subPaths of drivers' volumes
 			return err

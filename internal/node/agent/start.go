@@ -42,6 +42,7 @@ func (w *worker) start(spec *corev1.Container) {
 		}
 		w.post(func() { w.created(spec.Name, run) })
 		if startErr = w.runtime.StartContainer(context.WithoutCancel(w.ctx), id); startErr != nil {
+			w.metrics.countUserNamespace(l.pod.Pod, startErr)
 			l.warn("Failed", "Error: "+startErr.Error())
 			return nil
 		}
@@ -90,6 +91,7 @@ func (w *worker) startFailed(l *launch, c *lifecycle.Container, err error) {
 		return
 	}
 	now := time.Now()
+	w.metrics.countUserNamespace(w.pod, err)
 	l.warn("Failed", "Error: "+err.Error())
 	if failure, ok := errors.AsType[startError](err); ok {
 		c.Fail(now, failure.reason, err.Error(), firstRetry, 10*time.Second)

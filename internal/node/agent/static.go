@@ -64,6 +64,7 @@ func (a *agent) followStaticPods(ctx context.Context) (complete bool) {
 		for {
 			select {
 			case <-watcher.Events:
+			case <-a.manifestsChanged:
 			case err := <-watcher.Errors: // events were lost, and the folder is read whole anyway
 				if err != nil {
 					a.Log.Debug("the watch of --pod-manifest-path failed", "error", err)
@@ -97,7 +98,7 @@ func (a *agent) syncStaticPods(ctx context.Context, byFile map[string]*worker) (
 	}
 	maps.DeleteFunc(byFile, func(file string, w *worker) bool {
 		pod, exists := wanted[file]
-		if exists && (pod == nil || pod.UID == w.ref.UID) {
+		if exists && (pod == nil || pod.UID == w.ref.UID) && !w.dismissed.Load() {
 			return false
 		}
 		w.post(func() { w.abandon(lifecycle.Grace(w.pod)) })
@@ -105,7 +106,7 @@ func (a *agent) syncStaticPods(ctx context.Context, byFile map[string]*worker) (
 		return true
 	})
 	for file, pod := range wanted {
-		if pod != nil && byFile[file] == nil && a.worker(pod.UID) == nil && ctx.Err() == nil {
+		if pod != nil && byFile[file] == nil && a.worker(pod.UID) == nil && ctx.Err() == nil && !a.shuttingDown.Load() {
 			byFile[file] = a.startWorker(ctx, pod, true)
 		}
 	}

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"errors"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,8 +34,10 @@ func (a *agent) assignHostIDs(pod *translate.Pod) error {
 		return err
 	}
 	n, claimed := a.rangeOf(pod.UID)
-	for free := 0; !claimed; free++ {
-		if free == maxRanges {
+	first := int(crc32.ChecksumIEEE([]byte(pod.UID)) % maxRanges) // so that nodes on one kernel seldom pick the same
+	for tried := 0; !claimed; tried++ {
+		free := (first + tried) % maxRanges
+		if tried == maxRanges {
 			return errors.New("the node has no user IDs left for another user namespace")
 		}
 		err := os.Symlink(string(pod.UID), filepath.Join(a.rangesDir(), strconv.Itoa(free)))

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,10 +46,21 @@ func (a *agent) insist(ctx context.Context, what string, try func() error) bool 
 		}
 		if pause > 100*time.Millisecond && err.Error() != logged {
 			logged = err.Error()
-			a.Log.Warn("cannot "+what+"; still trying", "error", err)
+			a.Log.Warn("cannot "+what+"; still trying", "error", discreet(err))
 		}
 		if !wake.Sleep(ctx, pause) {
 			return false
 		}
 	}
+}
+
+// discreet leaves out what a webhook or a policy gave as its reason, since that can quote the object.
+func discreet(err error) string {
+	text := err.Error()
+	for _, verdict := range []string{" denied the request", " denied request"} {
+		if who, _, denied := strings.Cut(text, verdict); denied {
+			return who + verdict
+		}
+	}
+	return text
 }

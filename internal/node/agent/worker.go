@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -34,6 +35,7 @@ type worker struct {
 	volumeSet   *volume.Set
 	shown       atomic.Pointer[server.Pod]
 	done        chan struct{}
+	dismissed   atomic.Bool // a static pod that a shutdown has stopped
 
 	ctx context.Context // ends with the agent
 	// life ends when the pod starts to stop, and takes pulls and postStart hooks with it.
@@ -76,6 +78,7 @@ func (a *agent) newWorker(ctx context.Context, pod *corev1.Pod, static bool) *wo
 func (w *worker) run(left *remains) {
 	defer w.reader.Close()
 	defer w.endLife()
+	defer w.metrics.probes.DeletePartialMatch(prometheus.Labels{"pod_uid": string(w.ref.UID)})
 	if !w.resume(left) {
 		return
 	}

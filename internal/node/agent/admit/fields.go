@@ -61,8 +61,6 @@ func (s Support) podField(pod *corev1.Pod, security *corev1.PodSecurityContext) 
 		return "spec.securityContext.supplementalGroupsPolicy: Strict"
 	case confines(security.AppArmorProfile) && !s.AppArmor:
 		return "spec.securityContext.appArmorProfile"
-	case pod.Status.ExtendedResourceClaimStatus != nil:
-		return "status.extendedResourceClaimStatus"
 	}
 	for i, v := range pod.Spec.Volumes {
 		if field := volumeField(v.VolumeSource); field != "" {
@@ -73,7 +71,8 @@ func (s Support) podField(pod *corev1.Pod, security *corev1.PodSecurityContext) 
 }
 
 func volumeField(v corev1.VolumeSource) string {
-	if v.EmptyDir != nil && v.EmptyDir.Medium != corev1.StorageMediumDefault && v.EmptyDir.Medium != corev1.StorageMediumMemory {
+	if v.EmptyDir != nil && v.EmptyDir.Medium != corev1.StorageMediumDefault && v.EmptyDir.Medium != corev1.StorageMediumMemory &&
+		!strings.HasPrefix(string(v.EmptyDir.Medium), string(corev1.StorageMediumHugePages)) {
 		return "emptyDir.medium: " + string(v.EmptyDir.Medium)
 	}
 	v.EmptyDir, v.HostPath, v.NFS, v.PersistentVolumeClaim, v.Ephemeral, v.Image = nil, nil, nil, nil, nil, nil
@@ -91,8 +90,6 @@ func volumeField(v corev1.VolumeSource) string {
 // ContainerField returns the first field of c that the node doesn't support, or "".
 func (s Support) ContainerField(c *corev1.Container) string {
 	switch {
-	case len(c.VolumeDevices) > 0:
-		return "volumeDevices"
 	case c.Lifecycle != nil && c.Lifecycle.StopSignal != nil:
 		return "lifecycle.stopSignal"
 	case c.SecurityContext != nil && confines(c.SecurityContext.AppArmorProfile) && !s.AppArmor:

@@ -52,6 +52,11 @@ func grantFor(pod *corev1.Pod) *grant {
 		uid: pod.UID, priority: scheduling.PodPriority(pod), critical: lifecycle.Critical(pod),
 		requests: resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}),
 	}
+	if claimed := pod.Status.ExtendedResourceClaimStatus; claimed != nil { // the scheduler has found those devices
+		for _, m := range claimed.RequestMappings {
+			delete(g.requests, corev1.ResourceName(m.ResourceName))
+		}
+	}
 	g.requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	for c, role := range lifecycle.Containers(pod) {
 		for _, port := range c.Ports {

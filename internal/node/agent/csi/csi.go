@@ -47,7 +47,7 @@ type use struct {
 	Pod             types.UID
 	Driver, Handle  string
 	Target, Staging string // the second is "" if the volume isn't staged
-	Attached        bool
+	Attached, Block bool
 }
 
 func (u use) Key() string { return u.Target }
@@ -154,14 +154,18 @@ func (d *Drivers) unmount(ctx context.Context, u use) error {
 	if _, err := driver.NodeUnpublishVolume(ctx, &spec.NodeUnpublishVolumeRequest{VolumeId: u.Handle, TargetPath: u.Target}); err != nil {
 		return err
 	}
-	if err := removeEmpty(u.Target, filepath.Join(d.root, "pods")); err != nil {
+	targetTop, stagingTop := filepath.Join(d.root, "pods"), filepath.Dir(filepath.Dir(u.Staging))
+	if u.Block {
+		targetTop, stagingTop = filepath.Dir(filepath.Dir(u.Target)), filepath.Dir(u.Staging)
+	}
+	if err := removeEmpty(u.Target, targetTop); err != nil {
 		return err
 	}
 	if u.Staging != "" && len(d.uses.Where(func(other use) bool { return other.Staging == u.Staging })) == 1 {
 		if _, err := driver.NodeUnstageVolume(ctx, &spec.NodeUnstageVolumeRequest{VolumeId: u.Handle, StagingTargetPath: u.Staging}); err != nil {
 			return err
 		}
-		if err := removeEmpty(u.Staging, filepath.Dir(filepath.Dir(u.Staging))); err != nil {
+		if err := removeEmpty(u.Staging, stagingTop); err != nil {
 			return err
 		}
 	}

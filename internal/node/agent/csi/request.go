@@ -17,6 +17,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/objects"
@@ -27,6 +28,7 @@ type Volume struct {
 	corev1.CSIPersistentVolumeSource
 	Name    string // the PersistentVolume's or, if inline, the pod's name for it
 	Inline  bool
+	Block   bool // a raw device
 	Mode    corev1.PersistentVolumeAccessMode
 	Options []string
 	Group   *int64 // the pod's fsGroup
@@ -47,15 +49,8 @@ func Inline(pod *corev1.Pod, name string, from *corev1.CSIVolumeSource) Volume {
 // Persistent describes a PersistentVolume.
 func Persistent(pv *corev1.PersistentVolume, readOnly bool) Volume {
 	v := Volume{CSIPersistentVolumeSource: *pv.Spec.CSI, Name: pv.Name, Mode: cmp.Or(pv.Spec.AccessModes...), Options: pv.Spec.MountOptions}
-	v.ReadOnly = v.ReadOnly || readOnly
+	v.ReadOnly, v.Block = v.ReadOnly || readOnly, ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 	return v
-}
-
-// Mounted is a published volume.
-type Mounted struct {
-	Path      string
-	Chown     bool // it is for the node to give the files to the pod's fsGroup
-	Republish bool // the driver wants to be asked again from time to time
 }
 
 type abilities map[spec.NodeServiceCapability_RPC_Type]bool
@@ -70,10 +65,9 @@ func (d *Drivers) Mount(ctx context.Context, pod *corev1.Pod, v Volume) (Mounted
 	if err != nil {
 		return Mounted{}, err
 	}
-	u := use{
-		Pod: pod.UID, Driver: v.Driver, Handle: v.VolumeHandle, Attached: !v.Inline && ptr.Deref(wishes.AttachRequired, true),
-		Target: filepath.Join(d.root, "pods", string(pod.UID), "volumes/kubernetes.io~csi", v.Name, "mount"),
-	}
+	u := use{Pod: pod.UID, Driver: v.Driver, Handle: v.VolumeHandle, Block: v.Block, Attached: !v.Inline && ptr.Deref(wishes.AttachRequired, true)}
+	target, staging := d.paths(pod, v)
+	u.Target = target
 	publish, err := d.publishRequest(ctx, pod, v, wishes)
 	if err != nil {
 		return Mounted{}, err
@@ -81,15 +75,33 @@ func (d *Drivers) Mount(ctx context.Context, pod *corev1.Pod, v Volume) (Mounted
 	publish.TargetPath, publish.VolumeCapability = u.Target, v.capability(can)
 	var stage *spec.NodeStageVolumeRequest
 	if !v.Inline && can[spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME] {
-		u.Staging = filepath.Join(d.root, "plugins/kubernetes.io/csi", v.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(v.VolumeHandle))), "globalmount")
-		publish.StagingTargetPath = u.Staging
+		u.Staging, publish.StagingTargetPath = staging, staging
 		stage = &spec.NodeStageVolumeRequest{VolumeId: u.Handle, StagingTargetPath: u.Staging, VolumeCapability: publish.VolumeCapability, VolumeContext: v.VolumeAttributes}
 		if stage.Secrets, err = d.secret(ctx, v.NodeStageSecretRef); err != nil {
 			return Mounted{}, err
 		}
 	}
-	chown := v.Group != nil && !v.ReadOnly && !can[spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP] && v.takesGroup(wishes)
-	return Mounted{u.Target, chown, ptr.Deref(wishes.RequiresRepublish, false)}, d.mount(ctx, driver, u, publish, stage)
+	chown := v.Group != nil && !v.ReadOnly && !v.Block && !can[spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP] && v.takesGroup(wishes)
+	mounted := Mounted{Path: u.Target, Chown: chown, Republish: ptr.Deref(wishes.RequiresRepublish, false)}
+	if !v.Inline && can[spec.NodeServiceCapability_RPC_EXPAND_VOLUME] {
+		mounted.Grow = func(ctx context.Context, pv *corev1.PersistentVolume) error {
+			return d.grow(ctx, u, publish.VolumeCapability, pv)
+		}
+	}
+	if can[spec.NodeServiceCapability_RPC_GET_VOLUME_STATS] {
+		mounted.Measure = func(ctx context.Context) (*statsapi.FsStats, error) { return d.measure(ctx, u) }
+	}
+	return mounted, d.mount(ctx, driver, u, publish, stage)
+}
+
+// paths returns where a volume is published and staged. They are the kubelet's, which drivers' pods mount.
+func (d *Drivers) paths(pod *corev1.Pod, v Volume) (target, staging string) {
+	shared := filepath.Join(d.root, "plugins/kubernetes.io/csi")
+	if v.Block {
+		return filepath.Join(shared, "volumeDevices/publish", v.Name, string(pod.UID)), filepath.Join(shared, "volumeDevices/staging", v.Name)
+	}
+	return filepath.Join(d.root, "pods", string(pod.UID), "volumes/kubernetes.io~csi", v.Name, "mount"),
+		filepath.Join(shared, v.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(v.VolumeHandle))), "globalmount")
 }
 
 // wishesOf returns the driver's CSIDriver. Without one, a driver serves only PersistentVolumes.
@@ -136,11 +148,15 @@ func (v Volume) capability(can abilities) *spec.VolumeCapability {
 	default:
 		mode = spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
 	}
+	access := &spec.VolumeCapability_AccessMode{Mode: mode}
+	if v.Block {
+		return &spec.VolumeCapability{AccessType: &spec.VolumeCapability_Block{Block: &spec.VolumeCapability_BlockVolume{}}, AccessMode: access}
+	}
 	mount := &spec.VolumeCapability_MountVolume{FsType: v.FSType, MountFlags: v.Options}
 	if v.Group != nil && can[spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP] {
 		mount.VolumeMountGroup = strconv.FormatInt(*v.Group, 10)
 	}
-	return &spec.VolumeCapability{AccessType: &spec.VolumeCapability_Mount{Mount: mount}, AccessMode: &spec.VolumeCapability_AccessMode{Mode: mode}}
+	return &spec.VolumeCapability{AccessType: &spec.VolumeCapability_Mount{Mount: mount}, AccessMode: access}
 }
 
 func (v Volume) takesGroup(wishes *storagev1.CSIDriverSpec) bool {

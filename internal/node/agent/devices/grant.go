@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"proa.dev/proa/internal/node/agent/lifecycle"
 )
@@ -40,6 +41,10 @@ func (m *Manager) Equip(ctx context.Context, pod *corev1.Pod, c *corev1.Containe
 		count := c.Resources.Limits[name]
 		if want.Resource = resourceName(name); count.IsZero() || len(m.known.Where(func(r resourceName) bool { return r == want.Resource })) == 0 {
 			continue
+		}
+		if claimed := pod.Status.ExtendedResourceClaimStatus; claimed != nil &&
+			slices.ContainsFunc(claimed.RequestMappings, func(r corev1.ContainerExtendedResourceRequest) bool { return r.ResourceName == string(name) }) {
+			continue // a DRA driver has taken over from the plugin
 		}
 		o, _, healthy := m.offerOf(want.Resource)
 		if o == nil {
@@ -128,6 +133,24 @@ func addAccess(config *cri.ContainerConfig, access *api.ContainerAllocateRespons
 		config.CDIDevices = append(config.CDIDevices, &cri.CDIDevice{Name: d.Name})
 	}
 	maps.Copy(config.Annotations, access.GetAnnotations())
+}
+
+// Granted returns the devices that a container has.
+func (m *Manager) Granted(pod types.UID, container string) (all []*podresources.ContainerDevices) {
+	for _, g := range m.grants.Where(func(g grant) bool { return g.Pod == pod && g.Container == container }) {
+		all = append(all, &podresources.ContainerDevices{ResourceName: string(g.Resource), DeviceIds: g.IDs})
+	}
+	return all
+}
+
+// Offered returns the healthy devices, whether or not they are in use.
+func (m *Manager) Offered() (all []*podresources.ContainerDevices) {
+	for _, name := range m.known.Where(func(resourceName) bool { return true }) {
+		if _, _, healthy := m.offerOf(name); len(healthy) > 0 {
+			all = append(all, &podresources.ContainerDevices{ResourceName: string(name), DeviceIds: healthy})
+		}
+	}
+	return all
 }
 
 // Release frees a pod's devices.

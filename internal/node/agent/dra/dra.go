@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
@@ -74,38 +73,48 @@ func (d *Drivers) connect(driver string) (api.DRAPluginClient, error) {
 	return api.NewDRAPluginClient(p.Conn), nil
 }
 
+// extendedClaim is our name for the claim that the scheduler makes for a pod's extended resources. No pod can use it.
+const extendedClaim = "extended.resources"
+
 // Prepare readies all of a pod's claims. Drivers must take a repeated request as done.
 func (d *Drivers) Prepare(ctx context.Context, pod *corev1.Pod) error {
 	for _, ref := range pod.Spec.ResourceClaims {
-		claim, err := d.claimOf(ctx, pod, &ref)
+		name, mustOwn, err := resourceclaim.Name(pod, &ref)
+		if name != nil { // or else none was needed after all
+			err = d.prepareClaim(ctx, pod, ref.Name, *name, mustOwn)
+		}
 		if err != nil {
 			return err
 		}
-		if claim == nil {
-			continue
-		}
-		var drivers []string
-		for _, result := range claim.Status.Allocation.Devices.Results {
-			drivers = append(drivers, result.Driver)
-		}
-		slices.Sort(drivers)
-		for _, driver := range slices.Compact(drivers) {
-			u := use{Pod: pod.UID, Name: ref.Name, Driver: driver, Claim: &api.Claim{Namespace: claim.Namespace, Name: claim.Name, Uid: string(claim.UID)}}
-			if err := d.prepare(ctx, u); err != nil {
-				return fmt.Errorf("prepare ResourceClaim %s with %s: %w", claim.Name, driver, err)
-			}
+	}
+	if extended := pod.Status.ExtendedResourceClaimStatus; extended != nil {
+		return d.prepareClaim(ctx, pod, extendedClaim, extended.ResourceClaimName, true)
+	}
+	return nil
+}
+
+func (d *Drivers) prepareClaim(ctx context.Context, pod *corev1.Pod, alias, name string, mustOwn bool) error {
+	claim, err := d.claimOf(ctx, pod, name, mustOwn)
+	if err != nil {
+		return err
+	}
+	var drivers []string
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		drivers = append(drivers, result.Driver)
+	}
+	slices.Sort(drivers)
+	for _, driver := range slices.Compact(drivers) {
+		u := use{Pod: pod.UID, Name: alias, Driver: driver, Claim: &api.Claim{Namespace: claim.Namespace, Name: claim.Name, Uid: string(claim.UID)}}
+		if err := d.prepare(ctx, u); err != nil {
+			return fmt.Errorf("prepare ResourceClaim %s with %s: %w", claim.Name, driver, err)
 		}
 	}
 	return nil
 }
 
-// claimOf returns an allocated claim that the pod may use, or nil if none was needed after all.
-func (d *Drivers) claimOf(ctx context.Context, pod *corev1.Pod, ref *corev1.PodResourceClaim) (*resourcev1.ResourceClaim, error) {
-	name, mustOwn, err := resourceclaim.Name(pod, ref)
-	if name == nil {
-		return nil, err
-	}
-	claim, err := d.client.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, *name, metav1.GetOptions{})
+// claimOf returns an allocated claim that the pod may use.
+func (d *Drivers) claimOf(ctx context.Context, pod *corev1.Pod, name string, mustOwn bool) (*resourcev1.ResourceClaim, error) {
+	claim, err := d.client.ResourceV1().ResourceClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case err != nil:
 		return nil, err
@@ -146,23 +155,6 @@ func outcome[R interface{ GetError() string }](results map[string]R, claim *api.
 		return errors.New(result.GetError())
 	}
 	return nil
-}
-
-// Equip adds to a container's configuration the prepared devices that it names.
-func (d *Drivers) Equip(pod types.UID, c *corev1.Container, config *cri.ContainerConfig) {
-	for _, ref := range c.Resources.Claims {
-		for _, u := range d.uses.Where(func(u use) bool { return u.Pod == pod && u.Name == ref.Name }) {
-			for _, device := range u.Devices {
-				isAsked := func(request string) bool { return resourceclaim.BaseRequestRef(request) == ref.Request }
-				if ref.Request != "" && len(device.RequestNames) > 0 && !slices.ContainsFunc(device.RequestNames, isAsked) {
-					continue
-				}
-				for _, id := range device.CdiDeviceIds {
-					config.CDIDevices = append(config.CDIDevices, &cri.CDIDevice{Name: id})
-				}
-			}
-		}
-	}
 }
 
 // Release unprepares those of a pod's claims that no other pod here uses.

@@ -36,7 +36,11 @@ func TestSchedule(t *testing.T) {
 					}
 					return nil
 				},
-				Failed: func(error) { got = append(got, fmt.Sprint(time.Since(start), " failed")) },
+				Checked: func(err error) {
+					if err != nil {
+						got = append(got, fmt.Sprint(time.Since(start), " failed"))
+					}
+				},
 				Verdict: func(healthy bool) bool {
 					got = append(got, fmt.Sprint(time.Since(start), healthy))
 					return healthy

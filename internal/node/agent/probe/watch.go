@@ -22,8 +22,8 @@ type Watch struct {
 	// Eager adds checks between the scheduled ones until the first success, so that a server that needs 50 ms to
 	// listen is not unready for a whole period. Their failures don't count.
 	Eager bool
-	// Failed hears of each scheduled check that fails.
-	Failed func(error)
+	// Checked hears the result of each check that counts.
+	Checked func(error)
 	// Verdict hears when enough checks in a row agree, and returns whether to go on.
 	Verdict func(healthy bool) bool
 }
@@ -48,9 +48,7 @@ func (w Watch) Run(ctx context.Context) {
 			continue
 		}
 		next, retry = began.Add(period), period
-		if err != nil {
-			w.Failed(err)
-		}
+		w.Checked(err)
 		if !errors.Is(err, ErrInconclusive) && streak.decides(w.Probe, err == nil) && !w.Verdict(err == nil) {
 			return
 		}

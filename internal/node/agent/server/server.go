@@ -35,6 +35,9 @@ type Server struct {
 	Runtime     criapi.RuntimeService
 	Log         *slog.Logger
 
+	PodLogDir    string
+	SystemLogDir string // "" keeps the machine's logs to itself
+
 	Pods   func() []Pod // newest first, since a deleted pod may still be stopping when its name is reused
 	Health func(context.Context) error
 	// More holds further handlers, by pattern. They are guarded like the rest.
@@ -65,6 +68,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", s.healthz)
+	mux.HandleFunc("GET /logs/", s.logFiles)
 	mux.Handle("GET /pods", JSON(s.pods))
 	mux.Handle("GET /pods/{$}", JSON(s.pods))
 	mux.Handle("GET /containerLogs/{namespace}/{pod}/{container}", s.withPod(s.logs))

@@ -19,7 +19,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Node measures the machine as a whole.
+// Node measures the node as a whole.
 func (c *Collector) Node(ctx context.Context) (*api.NodeStats, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -29,7 +29,7 @@ func (c *Collector) Node(ctx context.Context) (*api.NodeStats, error) {
 	kernel, statErr := proc.Stat()
 	mem, memErr := proc.Meminfo()
 	maxPID, pidErr := proc.SysctlInts("kernel.pid_max")
-	disk, diskErr := filesystem(c.dir)
+	disk, diskErr := Filesystem(c.dir)
 	if err := cmp.Or(statErr, memErr, pidErr, diskErr, unix.Sysinfo(&system)); err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (c *Collector) Node(ctx context.Context) (*api.NodeStats, error) {
 		return nil, errors.New("/proc doesn't show the available memory and process IDs")
 	}
 	now, booted, cpu := metav1.Now(), time.Unix(int64(kernel.BootTime), 0), kernel.CPUTotal
-	return &api.NodeStats{
+	node := &api.NodeStats{
 		NodeName: c.name, StartTime: metav1.NewTime(booted),
 		CPU: c.rate("", booted, now.Time, uint64((cpu.User+cpu.Nice+cpu.System+cpu.IRQ+cpu.SoftIRQ)*1e9)),
 		Memory: &api.MemoryStats{
@@ -46,14 +46,16 @@ func (c *Collector) Node(ctx context.Context) (*api.NodeStats, error) {
 		},
 		Fs: disk, Runtime: &api.RuntimeStats{ImageFs: c.imageFilesystem(ctx)},
 		Rlimit: &api.RlimitStats{Time: now, MaxPID: new(int64(maxPID[0])), NumOfRunningProcesses: new(int64(system.Procs))},
-	}, nil
+	}
+	confine(node)
+	return node, nil
 }
 
 // imageFilesystem returns no figures if the runtime is away or keeps its images where we can't look.
 func (c *Collector) imageFilesystem(ctx context.Context) *api.FsStats {
 	if info, err := c.images.ImageFsInfo(ctx); err == nil && len(info.ImageFilesystems) > 0 {
 		images := info.ImageFilesystems[0]
-		if disk, err := filesystem(images.GetFsId().GetMountpoint()); err == nil {
+		if disk, err := Filesystem(images.GetFsId().GetMountpoint()); err == nil {
 			disk.UsedBytes, disk.InodesUsed = value(images.UsedBytes), value(images.InodesUsed)
 			return disk
 		}
@@ -61,7 +63,8 @@ func (c *Collector) imageFilesystem(ctx context.Context) *api.FsStats {
 	return &api.FsStats{Time: metav1.Now()}
 }
 
-func filesystem(path string) (*api.FsStats, error) {
+// Filesystem measures the file system that holds path.
+func Filesystem(path string) (*api.FsStats, error) {
 	var s unix.Statfs_t
 	if err := unix.Statfs(path, &s); err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ package stats
 import (
 	"context"
 	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +17,8 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	api "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	"k8s.io/utils/ptr"
+
+	"proa.dev/proa/internal/node/agent/lifecycle"
 )
 
 // Collector measures one node.
@@ -42,8 +46,28 @@ func NewCollector(name, dir string, runtime criapi.RuntimeService, images criapi
 type Pod struct {
 	*corev1.Pod
 	SandboxID string
+	Cgroup    string
 	LogDir    string
 	VolumeDir func(name string) string
+}
+
+func (p Pod) statuses() []corev1.ContainerStatus {
+	return slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses, p.Status.EphemeralContainerStatuses)
+}
+
+// container returns the image and the runtime's ID of a container's current run.
+func (p Pod) container(name string) (image, id string) {
+	for _, status := range p.statuses() {
+		if status.Name == name {
+			_, id, _ = strings.Cut(status.ContainerID, "://")
+			return status.Image, id
+		}
+	}
+	return "", ""
+}
+
+func (p Pod) memoryLimit(container string) uint64 {
+	return uint64(lifecycle.Find(p.Pod, container).Resources.Limits.Memory().Value())
 }
 
 // Summary measures the node and those of pods that run. Walking their files is the slow part, and is optional.
@@ -87,17 +111,15 @@ func (c *Collector) pod(pod Pod, usage *cri.LinuxPodSandboxStats) api.PodStats {
 		counts := api.InterfaceStats{Name: link.Name, RxBytes: value(link.RxBytes), RxErrors: value(link.RxErrors), TxBytes: value(link.TxBytes), TxErrors: value(link.TxErrors)}
 		out.Network = &api.NetworkStats{Time: metav1.Now(), InterfaceStats: counts, Interfaces: []api.InterfaceStats{counts}}
 	}
-	for _, list := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses} {
-		for _, status := range list {
-			for _, s := range usage.Containers {
-				meta := s.GetAttributes().GetMetadata()
-				if running := status.State.Running; running != nil && meta.GetName() == status.Name && int32(meta.GetAttempt()) == status.RestartCount {
-					out.Containers = append(out.Containers, api.ContainerStats{
-						Name: status.Name, StartTime: running.StartedAt,
-						CPU: c.cpu(s.Attributes.Id, running.StartedAt.Time, s.Cpu), Memory: memory(s.Memory),
-						Rootfs: &api.FsStats{Time: metav1.Now(), UsedBytes: value(s.WritableLayer.GetUsedBytes()), InodesUsed: value(s.WritableLayer.GetInodesUsed())},
-					})
-				}
+	for _, status := range pod.statuses() {
+		for _, s := range usage.Containers {
+			meta := s.GetAttributes().GetMetadata()
+			if running := status.State.Running; running != nil && meta.GetName() == status.Name && int32(meta.GetAttempt()) == status.RestartCount {
+				out.Containers = append(out.Containers, api.ContainerStats{
+					Name: status.Name, StartTime: running.StartedAt,
+					CPU: c.cpu(s.Attributes.Id, running.StartedAt.Time, s.Cpu), Memory: memory(s.Memory),
+					Rootfs: &api.FsStats{Time: metav1.Now(), UsedBytes: value(s.WritableLayer.GetUsedBytes()), InodesUsed: value(s.WritableLayer.GetInodesUsed())},
+				})
 			}
 		}
 	}

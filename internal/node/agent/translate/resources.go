@@ -32,12 +32,12 @@ func (p Pod) PodResources() *cri.LinuxContainerResources {
 			}
 		}
 	}
-	return cgroupValues(resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{}), limits)
+	return p.cgroupValues(resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{}), limits)
 }
 
 // ContainerResources returns the limits of one container's cgroup.
 func (p Pod) ContainerResources(c *corev1.Container) *cri.LinuxContainerResources {
-	values := cgroupValues(c.Resources.Requests, p.limits(c))
+	values := p.cgroupValues(c.Resources.Requests, p.limits(c))
 	values.OomScoreAdj = p.oomScore(c)
 	return values
 }
@@ -57,12 +57,13 @@ func (p Pod) limits(c *corev1.Container) corev1.ResourceList {
 	return limits
 }
 
-func cgroupValues(requests, limits corev1.ResourceList) *cri.LinuxContainerResources {
+func (p Pod) cgroupValues(requests, limits corev1.ResourceList) *cri.LinuxContainerResources {
 	values := &cri.LinuxContainerResources{
 		CpuPeriod:              cpuPeriod,
 		CpuShares:              min(max(requests.Cpu().MilliValue()*sharesPerCore/1000, minShares), maxShares),
 		MemoryLimitInBytes:     limits.Memory().Value(),
 		MemorySwapLimitInBytes: limits.Memory().Value(), // memory and swap together, so no swap
+		HugepageLimits:         p.hugePageLimits(limits),
 	}
 	if milli := limits.Cpu().MilliValue(); milli > 0 {
 		values.CpuQuota = max(milli*cpuPeriod/1000, minCPUQuota)

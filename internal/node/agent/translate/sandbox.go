@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/node/util/sysctl"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubectl/pkg/util/qos"
@@ -55,7 +56,7 @@ func (p Pod) Sandbox(attempt uint32, logDir string) (*cri.PodSandboxConfig, erro
 		Labels:       p.labels(p.Labels),
 		Annotations:  maps.Clone(p.Annotations),
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent:    p.cgroupParent(),
+			CgroupParent:    p.Cgroup(),
 			SecurityContext: p.sandboxSecurity(),
 			Sysctls:         map[string]string{},
 			Resources:       p.PodResources(),
@@ -101,15 +102,19 @@ func (p Pod) hostname() (host, fqdn string) {
 	return host, fqdn
 }
 
-func (p Pod) cgroupParent() string {
+// Cgroup names the cgroup around all of the pod's containers.
+func (p Pod) Cgroup() string { return p.Node.Cgroup(p.UID, qos.GetPodQOS(p.Pod)) }
+
+// Cgroup names the cgroup of a pod of that class.
+func (n Node) Cgroup(uid types.UID, class corev1.PodQOSClass) string {
 	path := []string{"kubepods"}
-	if class := qos.GetPodQOS(p.Pod); class != corev1.PodQOSGuaranteed {
+	if class != corev1.PodQOSGuaranteed {
 		path = append(path, strings.ToLower(string(class)))
 	}
-	if p.Node.SystemdCgroup { // where a dash means a level
-		return strings.Join(path, "-") + "-pod" + strings.ReplaceAll(string(p.UID), "-", "_") + ".slice"
+	if n.SystemdCgroup { // where a dash means a level
+		return strings.Join(path, "-") + "-pod" + strings.ReplaceAll(string(uid), "-", "_") + ".slice"
 	}
-	return "/" + strings.Join(path, "/") + "/pod" + string(p.UID)
+	return "/" + strings.Join(path, "/") + "/pod" + string(uid)
 }
 
 func (p Pod) portMappings() []*cri.PortMapping {

@@ -138,3 +138,22 @@ func TestRunAsNonRoot(t *testing.T) {
 		}
 	}
 }
+
+func TestHugePages(t *testing.T) {
+	pod := podWith(t, `containers: [{name: a, resources: {requests: {hugepages-2Mi: 4Mi}, limits: {hugepages-2Mi: 4Mi}}}, {name: b}]`)
+	pod.Node.Allocatable = corev1.ResourceList{"hugepages-2Mi": resource.MustParse("8Mi"), "hugepages-1Gi": resource.MustParse("1Gi"), "hugepages-64Ki": {}}
+	var got []string
+	for _, r := range []*cri.LinuxContainerResources{pod.PodResources(), pod.ContainerResources(&pod.Spec.Containers[0]), pod.ContainerResources(&pod.Spec.Containers[1])} {
+		for _, pages := range r.HugepageLimits {
+			got = append(got, fmt.Sprint(pages.PageSize, "=", pages.Limit>>20))
+		}
+	}
+	if diff := cmp.Diff([]string{"1GB=0", "2MB=4", "1GB=0", "2MB=4", "1GB=0", "2MB=0"}, got); diff != "" {
+		t.Error(diff)
+	}
+	for medium, want := range map[corev1.StorageMedium]int64{"HugePages": 2 << 20, "HugePages-2Mi": 2 << 20, "HugePages-1Gi": 0} {
+		if size, err := pod.HugePageSize(medium); size != want || (err != nil) != (want == 0) {
+			t.Errorf("%s: got %d, %v", medium, size, err)
+		}
+	}
+}

@@ -13,13 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
-	storagehelpers "k8s.io/component-helpers/storage/volume"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 	mount "k8s.io/mount-utils"
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/csi"
+	"proa.dev/proa/internal/node/agent/stats"
 	"proa.dev/proa/internal/node/agent/translate"
 )
 
@@ -28,11 +27,15 @@ func (s *Set) attach(ctx context.Context, pod translate.Pod, spec corev1.Volume)
 	dir := s.Dir(spec.Name)
 	switch {
 	case spec.EmptyDir != nil:
-		return source{path: dir}, emptyDir(dir, spec.EmptyDir, pod)
+		ready := source{path: dir}
+		if spec.EmptyDir.Medium == corev1.StorageMediumMemory {
+			ready.measure = func(context.Context) (*statsapi.FsStats, error) { return stats.Filesystem(dir) }
+		}
+		return ready, emptyDir(dir, spec.EmptyDir, pod)
 	case spec.HostPath != nil:
 		return source{path: spec.HostPath.Path}, hostPath(spec.HostPath)
 	case spec.NFS != nil:
-		return source{dir, spec.NFS.ReadOnly}, mountNFS(dir, spec.NFS, nil)
+		return source{path: dir, readOnly: spec.NFS.ReadOnly}, mountNFS(dir, spec.NFS, nil)
 	case spec.CSI != nil:
 		return s.attachCSI(ctx, pod.Pod, spec.Name, csi.Inline(pod.Pod, spec.Name, spec.CSI))
 	case spec.PersistentVolumeClaim != nil, spec.Ephemeral != nil:
@@ -57,7 +60,14 @@ func emptyDir(dir string, spec *corev1.EmptyDirVolumeSource, pod translate.Pod) 
 		if spec.SizeLimit != nil && spec.SizeLimit.Sign() > 0 {
 			size = min(size, spec.SizeLimit.Value())
 		}
-		return mountMemory(dir, fmt.Sprintf("mode=%o,gid=%d,size=%d", mode, group, size), 0)
+		return mountMemory("tmpfs", dir, fmt.Sprintf("mode=%o,gid=%d,size=%d", mode, group, size), 0)
+	}
+	if spec.Medium != corev1.StorageMediumDefault {
+		size, err := pod.HugePageSize(spec.Medium)
+		if err != nil {
+			return err
+		}
+		return mountMemory("hugetlbfs", dir, fmt.Sprintf("mode=%o,gid=%d,pagesize=%d", mode, group, size), 0)
 	}
 	return makeOnce(dir, mode, group)
 }
@@ -122,68 +132,6 @@ func mountNFS(dir string, spec *corev1.NFSVolumeSource, options []string) error 
 		options = slices.Concat(options, []string{"ro"})
 	}
 	return mount.NewWithoutSystemd("").Mount(server+":"+spec.Path, dir, "nfs", options)
-}
-
-func (s *Set) attachClaim(ctx context.Context, pod *corev1.Pod, spec corev1.Volume) (source, error) {
-	pv, err := s.boundVolume(ctx, pod, spec)
-	if err != nil {
-		return source{}, err
-	}
-	readOnly := spec.PersistentVolumeClaim != nil && spec.PersistentVolumeClaim.ReadOnly
-	switch from := pv.Spec; {
-	case ptr.Deref(from.VolumeMode, "") == corev1.PersistentVolumeBlock:
-		return source{}, fmt.Errorf("PersistentVolume %s has volumeMode Block, which this node doesn't support", pv.Name)
-	case from.CSI != nil:
-		return s.attachCSI(ctx, pod, spec.Name, csi.Persistent(pv, readOnly))
-	case from.NFS != nil:
-		return source{s.Dir(spec.Name), readOnly || from.NFS.ReadOnly}, mountNFS(s.Dir(spec.Name), from.NFS, from.MountOptions)
-	case from.HostPath == nil && from.Local == nil:
-		return source{}, fmt.Errorf("PersistentVolume %s is not of a type that this node supports: csi, hostPath, local or nfs", pv.Name)
-	case len(from.MountOptions) > 0:
-		return source{}, fmt.Errorf("PersistentVolume %s has mountOptions, which this node applies to nfs only", pv.Name)
-	case from.HostPath != nil:
-		return source{from.HostPath.Path, readOnly}, hostPath(from.HostPath)
-	}
-	local := source{pv.Spec.Local.Path, readOnly}
-	if err := s.host.provision(pv); err != nil {
-		return source{}, err
-	}
-	if info, err := os.Stat(local.path); err != nil || !info.IsDir() {
-		return source{}, fmt.Errorf("local.path %s of PersistentVolume %s is not a directory on this node", local.path, pv.Name)
-	}
-	if readOnly || fsGroup(pod) == nil {
-		return local, nil
-	}
-	return local, shareWithGroup(local.path, pod.Spec.SecurityContext)
-}
-
-func (s *Set) boundVolume(ctx context.Context, pod *corev1.Pod, spec corev1.Volume) (*corev1.PersistentVolume, error) {
-	name := ephemeral.VolumeClaimName(pod, &spec)
-	if spec.PersistentVolumeClaim != nil {
-		name = spec.PersistentVolumeClaim.ClaimName
-	}
-	api := s.host.Client.CoreV1()
-	claim, err := api.PersistentVolumeClaims(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
-	if err == nil && spec.Ephemeral != nil {
-		err = ephemeral.VolumeIsForPod(pod, claim)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if claim.Status.Phase != corev1.ClaimBound {
-		return nil, fmt.Errorf("PersistentVolumeClaim %s is not bound", name)
-	}
-	pv, err := api.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	if pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
-		return nil, fmt.Errorf("PersistentVolume %s is not bound to claim %s", pv.Name, name)
-	}
-	if err := storagehelpers.CheckNodeAffinity(pv, s.host.Node().Labels); err != nil {
-		return nil, fmt.Errorf("PersistentVolume %s lies on another node: %w", pv.Name, err)
-	}
-	return pv, nil
 }
 
 func fsGroup(pod *corev1.Pod) *int64 {

@@ -19,8 +19,8 @@ import (
 // The slot tells this mount from the pod's others.
 func (s *Set) Source(name, subPath, slot string) (path string, readOnly bool, err error) {
 	from := s.source(name)
-	if from.path == "" {
-		return "", false, fmt.Errorf("volume %q is not set up", name)
+	if from.path == "" || from.block {
+		return "", false, fmt.Errorf("volume %q is not set up as a folder", name)
 	}
 	if subPath == "" {
 		return from.path, from.readOnly, nil

@@ -7,14 +7,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+	"k8s.io/utils/keymutex"
 
 	"proa.dev/proa/internal/node/agent/csi"
 	"proa.dev/proa/internal/node/agent/lifecycle"
@@ -31,11 +36,12 @@ type Host struct {
 	MemoryDir string
 	LocalDir  string // holds the folders of provisioned volumes
 	Node      func() *corev1.Node
+	Disks     keymutex.KeyMutex // by device
 }
 
 // Prepare mounts MemoryDir, unless an earlier agent has.
 func (h Host) Prepare() error {
-	return mountMemory(h.MemoryDir, "mode=0750", unix.MS_NOSUID|unix.MS_NODEV)
+	return mountMemory("tmpfs", h.MemoryDir, "mode=0750", unix.MS_NOSUID|unix.MS_NODEV)
 }
 
 // Set is the volumes of one pod.
@@ -56,13 +62,23 @@ type volume struct {
 	tokens       map[int]token
 	certificates map[int]*certificate
 	refreshAt    time.Time
+	size         int64 // of a claim, as far as this node has grown it
 }
 
-// source is a folder or file on the node.
+// source is a folder, file or device on the node.
 type source struct {
-	path     string
-	readOnly bool
+	path            string
+	readOnly, block bool
+	claim           string // its name, if there is one
+	republish       bool   // it is to be attached again from time to time
+	// grow and measure are nil for a volume that can't.
+	grow    func(context.Context, *corev1.PersistentVolume) error
+	measure func(context.Context) (*statsapi.FsStats, error)
 }
+
+// revisitPeriod paces drivers that rotate what they have mounted, and the look at claims that may grow: a node has no
+// right to watch those.
+const revisitPeriod = time.Minute
 
 // NewSet returns the volumes of the pod whose own folder is podDir.
 func (h Host) NewSet(podDir string, reader *objects.Reader) *Set {
@@ -96,22 +112,27 @@ func (s *Set) Sync(ctx context.Context, pod translate.Pod) (refreshAt time.Time,
 
 func (s *Set) sync(ctx context.Context, pod translate.Pod, spec corev1.Volume) (err error) {
 	v := s.volume(spec.Name)
-	var ready source
+	ready := s.source(spec.Name)
 	switch projected := asProjected(spec.VolumeSource); {
 	case projected != nil:
 		ready = source{path: filepath.Join(s.memoryDir, spec.Name), readOnly: true}
 		err = projection{Set: s, volume: v, pod: pod, spec: projected}.write(ctx, ready.path)
-	case s.source(spec.Name).path != "" && v.refreshAt.IsZero():
-		return nil
-	default:
+	case ready.path == "" || ready.republish:
 		ready, err = s.attach(ctx, pod, spec)
 	}
-	if err == nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		v.source = ready
+	if err != nil {
+		return err
 	}
-	return err
+	s.mu.Lock()
+	v.source = ready
+	s.mu.Unlock()
+	if ready.republish || ready.grow != nil {
+		v.refreshAt = time.Now().Add(revisitPeriod)
+	}
+	if ready.grow == nil || ready.readOnly {
+		return nil
+	}
+	return s.growIfDue(ctx, pod.Namespace, v, ready)
 }
 
 func (s *Set) volume(name string) *volume {
@@ -132,7 +153,43 @@ func (s *Set) source(name string) source {
 
 // Release unmounts and deletes all that the pod's volumes have on the node. Claims keep their data.
 func (s *Set) Release() error {
+	s.mu.Lock()
+	clear(s.volumes)
+	s.mu.Unlock()
 	return errors.Join(RemoveTree(s.dir), RemoveTree(s.memoryDir))
+}
+
+// Measure returns how full those volumes are that can tell. One that fails to is left out.
+func (s *Set) Measure(ctx context.Context, namespace string) (all []statsapi.VolumeStats) {
+	s.mu.Lock()
+	names := slices.Sorted(maps.Keys(s.volumes))
+	s.mu.Unlock()
+	for _, name := range names {
+		from := s.source(name)
+		if from.measure == nil {
+			continue
+		}
+		if usage, err := from.measure(ctx); err == nil {
+			all = append(all, statsapi.VolumeStats{Name: name, FsStats: *usage})
+			if from.claim != "" {
+				all[len(all)-1].PVCRef = &statsapi.PVCReference{Namespace: namespace, Name: from.claim}
+			}
+		}
+	}
+	return all
+}
+
+// Device returns the raw volume that a container is to have at path.
+func (s *Set) Device(name, path string) (*cri.Device, error) {
+	from := s.source(name)
+	if !from.block {
+		return nil, fmt.Errorf("volume %q is not set up as a block device", name)
+	}
+	device := &cri.Device{HostPath: from.path, ContainerPath: filepath.Join("/", path), Permissions: "mrw"}
+	if from.readOnly {
+		device.Permissions = "r"
+	}
+	return device, nil
 }
 
 // Dir is the folder of the named emptyDir.
@@ -145,6 +202,9 @@ func usedVolumes(pod *corev1.Pod) map[string]bool {
 		for _, m := range c.VolumeMounts {
 			used[m.Name] = true
 		}
+		for _, d := range c.VolumeDevices {
+			used[d.Name] = true
+		}
 		for _, v := range c.Env {
 			if v.ValueFrom != nil && v.ValueFrom.FileKeyRef != nil {
 				used[v.ValueFrom.FileKeyRef.VolumeName] = true
@@ -154,13 +214,13 @@ func usedVolumes(pod *corev1.Pod) map[string]bool {
 	return used
 }
 
-// mountMemory makes dir a tmpfs, unless it is a mount already.
-func mountMemory(dir, options string, flags uintptr) error {
+// mountMemory makes dir a tmpfs or a hugetlbfs, unless it is a mount already.
+func mountMemory(kind, dir, options string, flags uintptr) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil || mounted(dir) {
 		return err
 	}
-	if err := unix.Mount("tmpfs", dir, "tmpfs", flags, options); err != nil {
-		return fmt.Errorf("mount a tmpfs on %s: %w", dir, err)
+	if err := unix.Mount(kind, dir, kind, flags, options); err != nil {
+		return fmt.Errorf("mount a %s on %s: %w", kind, dir, err)
 	}
 	return nil
 }
