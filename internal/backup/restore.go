@@ -13,6 +13,7 @@ import (
 
 	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/store"
+	"proa.dev/proa/internal/store/etcd"
 	"proa.dev/proa/internal/store/pebble"
 )
 
@@ -22,14 +23,22 @@ import (
 // cluster commits once a microsecond, so the time in microseconds is above them all, however often it was restored.
 // The new cluster starts there, and so answers every old watch with 410.
 func Restore(ctx context.Context, path, dataDir string, now time.Time) (Summary, error) {
-	summary, err := restore(ctx, path, dataDir, now)
+	return RestoreTo(ctx, path, dataDir, etcd.Defaults(), now)
+}
+
+// RestoreTo is [Restore] with the objects going to etcd, if shared names one. Its prefix must be empty too.
+func RestoreTo(ctx context.Context, path, dataDir string, shared etcd.Config, now time.Time) (Summary, error) {
+	if err := shared.Validate(); err != nil {
+		return Summary{}, err
+	}
+	summary, err := restore(ctx, path, dataDir, shared, now)
 	if err != nil {
 		return summary, fmt.Errorf("restore %s: %w", path, err)
 	}
 	return summary, nil
 }
 
-func restore(ctx context.Context, path, dataDir string, now time.Time) (Summary, error) {
+func restore(ctx context.Context, path, dataDir string, shared etcd.Config, now time.Time) (Summary, error) {
 	dataDir, err := emptyFolder(dataDir)
 	if err != nil {
 		return Summary{}, err
@@ -54,7 +63,7 @@ func restore(ctx context.Context, path, dataDir string, now time.Time) (Summary,
 		return Summary{}, err
 	}
 	defer func() { _ = os.RemoveAll(draft) }()
-	if err := r.fill(ctx, draft, now.UnixMicro()); err != nil {
+	if err := r.fill(ctx, draft, shared, now.UnixMicro()); err != nil {
 		return Summary{}, err
 	}
 	if err = publish(draft, dataDir); errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EXDEV) {
@@ -80,11 +89,11 @@ func emptyFolder(dir string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-func (r *reader) fill(ctx context.Context, dir string, revision int64) error {
+func (r *reader) fill(ctx context.Context, dir string, shared etcd.Config, revision int64) error {
 	if err := pki.Import(filepath.Join(dir, "pki"), r.Keys); err != nil {
 		return err
 	}
-	return pebble.Create(dir, revision, func(yield func(store.Record, error) bool) {
+	records := func(yield func(store.Record, error) bool) {
 		for record, err := range r.records() {
 			if record.Revision > revision {
 				err = errors.New("its revisions are ahead of this machine's clock; set the clock")
@@ -93,7 +102,22 @@ func (r *reader) fill(ctx context.Context, dir string, revision int64) error {
 				return
 			}
 		}
-	})
+	}
+	if !shared.Used() {
+		return pebble.Create(dir, revision, records)
+	}
+	keys, err := pki.Load(filepath.Join(dir, "pki"))
+	if err != nil {
+		return err
+	}
+	fingerprint, err := keys.Fingerprint()
+	if err != nil {
+		return err
+	}
+	if _, err := pebble.MarkForEtcd(dir); err != nil {
+		return err
+	}
+	return etcd.Create(ctx, shared, fingerprint, revision, records)
 }
 
 // publish durably gives a finished draft its name. The system call replaces an empty folder, which os.Rename refuses to.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,8 +15,11 @@ import (
 	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/cli/configfile"
 	"proa.dev/proa/internal/join"
+	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/status"
+	"proa.dev/proa/internal/store/etcd"
+	"proa.dev/proa/internal/store/pebble"
 )
 
 func addDataDirFlag(cmd *cobra.Command) *string {
@@ -88,8 +93,10 @@ func backupCommand() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore FILE", Short: "Bring a cluster back from a backup, into an empty folder", Args: usage(cobra.ExactArgs(1))}
 	dataDir := addDataDirFlag(cmd)
+	shared := etcd.Defaults()
+	shared.AddFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		restored, err := backup.Restore(cmd.Context(), args[0], *dataDir, time.Now())
+		restored, err := backup.RestoreTo(cmd.Context(), args[0], *dataDir, shared, time.Now())
 		if err == nil {
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Restored %d objects as they were at %s. Start proa with --data-dir %s and its usual flags.\n",
 				restored.Objects, restored.Taken.Format(time.RFC3339), shellWord(*dataDir))
@@ -104,6 +111,7 @@ func tokenCommand() *cobra.Command {
 	dataDir := addDataDirFlag(cmd)
 	ttl := cmd.Flags().Duration("ttl", 24*time.Hour, "how long machines can join with it")
 	url := cmd.Flags().String("server", "", "the `URL` at which they reach the API server (default: its advertised address)")
+	forServer := cmd.Flags().Bool("for-server", false, "let further servers join, which gives them the cluster's keys; --ttl is then 1h unless given")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		admin, err := adminConfig(*dataDir, "")
 		if err == nil && *url == "" {
@@ -112,6 +120,12 @@ func tokenCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if *forServer {
+			if !cmd.Flags().Changed("ttl") {
+				*ttl = time.Hour
+			}
+			return printServerToken(cmd, admin, *dataDir, *url, *ttl)
+		}
 		token, err := join.CreateToken(cmd.Context(), admin, *ttl)
 		if err == nil {
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "proa node --server %s --token %s\n", shellWord(*url), token)
@@ -119,4 +133,21 @@ func tokenCommand() *cobra.Command {
 		return err
 	}
 	return group("token", "Manage the tokens with which machines join", cmd)
+}
+
+func printServerToken(cmd *cobra.Command, admin *rest.Config, dataDir, url string, ttl time.Duration) error {
+	keys, err := pki.Load(filepath.Join(dataDir, "pki"))
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(dataDir, pebble.EtcdFile)); err != nil {
+		return errors.New("this cluster is in the embedded store, which has one server; move it with `proa backup` and `proa restore --etcd-servers`")
+	}
+	token, err := join.CreateServerToken(cmd.Context(), admin, keys, ttl)
+	if err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Add the flags that this server has, --etcd-servers among them:")
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "proa server --server %s --token %s\n", shellWord(url), token)
+	return err
 }

@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -92,9 +91,9 @@ func Join(ctx context.Context, c Config) (*Member, error) {
 
 // trust returns the CA that the node has kept, or that its token pins.
 func (c Config) trust(ctx context.Context) (ca []byte, bearer string, err error) {
-	server, err := url.Parse(c.Server)
-	if err != nil || server.Scheme != "https" || server.Host == "" {
-		return nil, "", errors.New("--server is not a URL such as https://10.0.0.1:6443; copy the command that `proa token create` prints")
+	server, err := parseServer(c.Server)
+	if err != nil {
+		return nil, "", err
 	}
 	ca, err = os.ReadFile(c.caFile())
 	if c.Token == "" {

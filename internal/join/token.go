@@ -49,6 +49,10 @@ type Settings struct {
 
 // CreateToken returns a token that lasts for ttl: a bootstrap token, a dot, and the SHA-256 of the cluster's CA.
 func CreateToken(ctx context.Context, admin *rest.Config, ttl time.Duration) (string, error) {
+	return createToken(ctx, admin, TokenGroup, ttl)
+}
+
+func createToken(ctx context.Context, admin *rest.Config, group string, ttl time.Duration) (string, error) {
 	if ttl <= 0 {
 		return "", errors.New("a token must expire; give --ttl a time such as 1h")
 	}
@@ -70,7 +74,7 @@ func CreateToken(ctx context.Context, admin *rest.Config, ttl time.Duration) (st
 		StringData: map[string]string{
 			bootstrapapi.BootstrapTokenIDKey: id, bootstrapapi.BootstrapTokenSecretKey: secret,
 			bootstrapapi.BootstrapTokenExpirationKey:       time.Now().Add(ttl).UTC().Format(time.RFC3339),
-			bootstrapapi.BootstrapTokenUsageAuthentication: "true", bootstrapapi.BootstrapTokenExtraGroupsKey: TokenGroup,
+			bootstrapapi.BootstrapTokenUsageAuthentication: "true", bootstrapapi.BootstrapTokenExtraGroupsKey: group,
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {
@@ -94,6 +98,14 @@ func AdvertisedURL(ctx context.Context, admin *rest.Config) (string, error) {
 		return "", errors.New("the server has no address that other machines could reach; start it with --listen or --advertise-address on one")
 	}
 	return "https://" + servers[0], nil
+}
+
+func parseServer(text string) (*url.URL, error) {
+	server, err := url.Parse(text)
+	if err != nil || server.Scheme != "https" || server.Host == "" {
+		return nil, errors.New("--server is not a URL such as https://10.0.0.1:6443; copy the command that `proa token create` prints")
+	}
+	return server, nil
 }
 
 func pinOf(ca *x509.Certificate) string {

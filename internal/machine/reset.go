@@ -37,7 +37,7 @@ func (r Reset) Run(ctx context.Context) error {
 	nodeDir := standalone.NodeDir(r.DataDir)
 	var data, settings []string
 	if len(present(r.DataDir, "format", "lock")) == 2 { // others have files named format too
-		data = present(r.DataDir, "admin.kubeconfig", "super-admin.kubeconfig", "pki", "db", "lock", "format")
+		data = present(r.DataDir, "admin.kubeconfig", "super-admin.kubeconfig", "pki", "db", pebble.EtcdFile, "lock", "format")
 	}
 	made, err := standalone.Made(nodeDir)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"proa.dev/proa/internal/store/pebble"
 )
 
-func (s *Server) openBackend() (store.Backend, error) {
+func (s *Server) openPebble(context.Context) (store.Backend, error) {
 	disk := vfs.Default
 	if s.config.InMemory {
 		disk = vfs.NewMem()
@@ -20,8 +20,18 @@ func (s *Server) openBackend() (store.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.dump = backend.Dump; s.config.EncryptionFile == "" {
-		return backend, nil
+	s.dump = backend.Dump
+	return backend, nil
+}
+
+func (s *Server) openBackend(ctx context.Context) (store.Backend, error) {
+	open := s.openPebble
+	if s.config.Sharing.Etcd.Used() {
+		open = s.openEtcd
+	}
+	backend, err := open(ctx)
+	if err != nil || s.config.EncryptionFile == "" {
+		return backend, err
 	}
 	if s.encryption, err = encryption.Wrap(backend, s.config.EncryptionFile); err != nil {
 		return nil, errors.Join(err, backend.Close())

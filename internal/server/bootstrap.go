@@ -11,6 +11,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -24,6 +25,16 @@ const self = "kubernetes"
 // bootstrap writes what a cluster can't work without. It runs before admission is in place, so
 // that a webhook that is down can't keep the server from starting.
 func (s *Server) bootstrap(ctx context.Context) error {
+	const attempts = 100 // each one lost means that another server wrote the same objects
+	for attempt := 1; ; attempt++ {
+		err := s.writeFirstObjects(ctx)
+		if attempt == attempts || !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+	}
+}
+
+func (s *Server) writeFirstObjects(ctx context.Context) error {
 	snapshot := s.store.Snapshot()
 	if cidr := store.Get[*networkingv1.ServiceCIDR](snapshot, "", self); cidr != nil && cidr.Spec.CIDRs[0] != s.config.ServiceRanges[0].String() {
 		return fmt.Errorf("this cluster's Services have addresses from %s; set --service-cluster-ip-range to that, and add ranges as ServiceCIDR objects", cidr.Spec.CIDRs[0])
@@ -115,6 +126,7 @@ func (s *Server) selfService(v *control.View) []control.Action {
 			svc.Spec.Ports = []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt32(port), Protocol: corev1.ProtocolTCP}}
 		}),
 		control.Each(burials...),
+		s.reserveNames(v),
 	}
 }
 

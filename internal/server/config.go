@@ -21,6 +21,7 @@ import (
 	"proa.dev/proa/internal/controllers"
 	"proa.dev/proa/internal/federation/autoscale"
 	"proa.dev/proa/internal/federation/dns"
+	"proa.dev/proa/internal/store/etcd"
 )
 
 // Config describes a control plane. Start from Defaults.
@@ -51,6 +52,7 @@ type Config struct {
 	FederationDNS dns.Config
 	HPAWindow     time.Duration // how long a member's autoscaler is left alone after it has scaled
 
+	Sharing     Sharing
 	Auth        auth.Config
 	Admission   admission.Config
 	Controllers controllers.Config
@@ -76,6 +78,7 @@ func Defaults() Config {
 		Clock:           clock.RealClock{},
 		FederationDNS:   dns.Defaults(),
 		HPAWindow:       autoscale.DefaultForbiddenWindow,
+		Sharing:         Sharing{Etcd: etcd.Defaults()},
 		Auth:            auth.Defaults(),
 		Admission:       admission.Defaults(),
 		Controllers:     controllers.Defaults(),
@@ -110,6 +113,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.Federation, "federation", c.Federation, "turn the federation on at start, as proa federation init does; once on, it stays on")
 	c.FederationDNS.AddFlags(flags)
 	flags.DurationVar(&c.HPAWindow, "hpa-scale-forbidden-window", c.HPAWindow, "how long the federation leaves a member's autoscaler alone after it has scaled")
+	c.Sharing.addFlags(flags)
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
 	c.Controllers.AddFlags(flags)
@@ -146,6 +150,7 @@ func (c *Config) validate() error {
 		}
 	}
 	return c.FederationDNS.Validate()
+	return c.Sharing.validate()
 }
 
 // The API server and DNS have fixed places in the first Service range.

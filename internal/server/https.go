@@ -81,7 +81,7 @@ func (s *Server) serve(handler http.Handler) error {
 		return fmt.Errorf("issue the API server's certificate: %w; check --tls-san", err)
 	}
 	s.http = &http.Server{
-		Handler: s.withFederation(handler), ConnContext: s.auth.ConnContext,
+		Handler: s.inStep(s.withFederation(handler)), ConnContext: s.auth.ConnContext,
 		// Auth verifies client certificates, so that a bad one gets a Status and not a failed handshake.
 		TLSConfig: &tls.Config{GetCertificate: certificate.GetCertificate, ClientAuth: tls.RequestClientCert, GetConfigForClient: batchHTTP2, MinVersion: tls.VersionTLS12},
 		HTTP2: &http.HTTP2Config{

@@ -35,7 +35,7 @@ func (s *Server) ownClient() *control.Client {
 // identity names the server's Lease. It outlasts a change of address, so a restart replaces the old one.
 func (s *Server) identity() string {
 	host, _ := os.Hostname() // without it, the folder still tells servers apart
-	sum := sha256.Sum256([]byte(host + "\x00" + s.config.DataDir))
+	sum := sha256.Sum256([]byte(host + "\x00" + s.config.DataDir + s.id))
 	return fmt.Sprintf("apiserver-%x", sum[:13])
 }
 

@@ -51,6 +51,9 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 		paths["/debug/pprof/trace"] = http.HandlerFunc(pprof.Trace)
 	}
 	paths[join.SettingsPath] = http.HandlerFunc(s.serveNodeSettings)
+	if s.etcd != nil {
+		paths[join.KeysPath] = join.KeysHandler(s.pki, s.keysDir(), s.config.Log)
+	}
 	paths[backup.Path] = backup.Handler(s.config.DataDir, s.pki.CA, s.dump, s.config.Log)
 	maps.Copy(paths, s.auth.Paths())
 	maps.Copy(paths, s.federationPaths(stopping))

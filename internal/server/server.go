@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -40,6 +39,7 @@ import (
 	"proa.dev/proa/internal/scheduler"
 	"proa.dev/proa/internal/store"
 	"proa.dev/proa/internal/store/encryption"
+	"proa.dev/proa/internal/store/etcd"
 	"proa.dev/proa/internal/version"
 )
 
@@ -49,6 +49,8 @@ type Server struct {
 	listener   net.Listener
 	pki        *pki.Bundle
 	store      *store.Store
+	etcd       *etcd.Backend       // nil if the store is embedded
+	id         string              // tells this server from others on that etcd
 	encryption *encryption.Backend // nil if nothing is encrypted
 	dump       backup.Dump         // reads below the encryption
 	builtIn    []*registry.Resource
@@ -122,8 +124,8 @@ func (s *Server) close() (err error) {
 }
 
 // openStore comes first, because its lock also covers the keys beside it.
-func (s *Server) openStore(context.Context) error {
-	backend, err := s.openBackend()
+func (s *Server) openStore(ctx context.Context) error {
+	backend, err := s.openBackend(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,7 +139,7 @@ func (s *Server) openStore(context.Context) error {
 		return err
 	}
 	s.closers = append(s.closers, s.store.Close)
-	s.pki, err = pki.OpenWith(filepath.Join(s.config.DataDir, "pki"), s.config.Clock.Now)
+	s.pki, err = pki.OpenWith(s.keysDir(), s.config.Clock.Now)
 	return err
 }
 

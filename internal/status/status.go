@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
+	"proa.dev/proa/internal/store/pebble"
 )
 
 // warnBefore is how long before its expiry a certificate counts as a fault.
@@ -95,6 +96,9 @@ func (r report) store(ctx context.Context) (string, []string, error) {
 	list, err := r.client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
 		return "", nil, err
+	}
+	if _, err := os.Stat(filepath.Join(r.dataDir, pebble.EtcdFile)); err == nil {
+		return fmt.Sprintf("revision %s, in etcd", list.ResourceVersion), nil, nil
 	}
 	var size int64
 	err = filepath.Walk(filepath.Join(r.dataDir, "db"), func(_ string, info fs.FileInfo, err error) error {

@@ -17,12 +17,15 @@ func ForJoining() []store.Object {
 		b.Name = name
 		return b
 	}
+	const keys = "proa:server-join" // the path also wants the token's proof
 	const settings, approver = "proa:node-settings", "proa:node-join-controller"
 	return []store.Object{
 		bind("proa:join-tokens", "system:node-bootstrapper", groupNamed(join.TokenGroup)),
 		bind(join.NetworkGroup, "proa:node-network", groupNamed(join.NetworkGroup)),
 		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", settings), Rules: rules{allowPaths("get", join.SettingsPath)}},
 		clusterBinding(settings, groupNamed(user.NodesGroup)),
+		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", keys), Rules: rules{allowPaths("get", join.KeysPath)}},
+		clusterBinding(keys, groupNamed(join.ServerTokenGroup)),
 		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", approver), Rules: rules{allow("approve", certificatesv1.GroupName, "signers", "kubernetes.io/*")}},
 		clusterBinding(approver, systemAccount("node-join-controller")),
 	}

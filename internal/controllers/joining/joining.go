@@ -50,7 +50,7 @@ func (r Reserved) plan(v *control.View) []control.Action {
 	for _, csr := range store.List[*request](v, "") {
 		if block, _ := pem.Decode(csr.Spec.Request); block != nil && len(csr.Status.Conditions) == 0 {
 			if asked, err := x509.ParseCertificateRequest(block.Bytes); err == nil {
-				if actions := r.decide(v, csr, asked); actions != nil {
+				if actions := r.withOtherServers(v).decide(v, csr, asked); actions != nil {
 					return actions
 				}
 			}

@@ -56,6 +56,9 @@ func (b *Backend) sync(ctx context.Context) error {
 	if errors.Is(err, errTimedOut) || err == nil && q.err != nil {
 		return errUnreachable()
 	}
+	if err == nil {
+		b.contact.regain(b.life)
+	}
 	return err
 }
 
@@ -135,10 +138,10 @@ func (b *Backend) keepInTouch() {
 			return
 		case <-time.After(heartbeat):
 		}
-		if err := b.sync(b.life); err == nil {
-			b.contact.regain(b.life)
-		} else {
-			b.contact.lose() // only this goroutine replaces it
+		if b.sync(b.life) != nil {
+			b.contact.mu.Lock()
+			b.contact.lose()
+			b.contact.mu.Unlock()
 		}
 	}
 }

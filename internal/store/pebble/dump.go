@@ -40,6 +40,9 @@ func (b *Backend) Dump(visit func(store.Record) error) error {
 
 // DumpFolder is Dump for a folder that the caller has locked. It changes nothing there.
 func DumpFolder(dir string, visit func(store.Record) error) error {
+	if err := checkEmbedded(vfs.Default, dir); err != nil {
+		return err
+	}
 	quiet := slog.New(slog.DiscardHandler)
 	db, err := pebble.Open(vfs.Default.PathJoin(dir, "db"), &pebble.Options{ReadOnly: true, Logger: logger{quiet}, EventListener: reportDamage(quiet)})
 	if err != nil {

@@ -30,10 +30,7 @@ func claimFolder(files vfs.FS, dir string) (lock io.Closer, isNew bool, err erro
 		return nil, false, fmt.Errorf("%w %s; stop it, or pick another folder with --data-dir", ErrInUse, dir)
 	}
 	err = checkFormat(files, dir)
-	if isNew = errors.Is(err, fs.ErrNotExist); isNew {
-		err = files.MkdirAll(files.PathJoin(dir, "db"), 0o700) // it holds Secrets, and dir may be open to all
-	}
-	if err != nil {
+	if isNew = errors.Is(err, fs.ErrNotExist); err != nil && !isNew {
 		return nil, false, errors.Join(err, lock.Close())
 	}
 	return lock, isNew, nil
@@ -62,16 +59,20 @@ func checkFormat(files vfs.FS, dir string) error {
 // writeFormat marks dir as holding a store. It syncs dir and its parent, so that a power cut can't
 // lose the folder that acknowledged writes are in.
 func writeFormat(files vfs.FS, dir string) error {
-	draft := files.PathJoin(dir, "format.new")
+	return writeDurably(files, dir, "format", strconv.Itoa(Format))
+}
+
+func writeDurably(files vfs.FS, dir, name, line string) error {
+	draft := files.PathJoin(dir, name+".new")
 	f, err := files.Create(draft, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(f, Format)
+	_, err = fmt.Fprintln(f, line)
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := files.Rename(draft, files.PathJoin(dir, "format")); err != nil {
+	if err := files.Rename(draft, files.PathJoin(dir, name)); err != nil {
 		return err
 	}
 	return errors.Join(syncDir(files, dir), syncDir(files, files.PathDir(dir)))

@@ -54,6 +54,12 @@ func OpenOn(fs vfs.FS, dir string, log *slog.Logger) (*Backend, error) {
 		return nil, err
 	}
 	disk := &disk{files: fs, dir: dir, log: log}
+	if err = checkEmbedded(fs, dir); err == nil && isNew {
+		err = fs.MkdirAll(fs.PathJoin(dir, "db"), 0o700) // it holds Secrets, and dir may be open to all
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
 	db, err := pebble.Open(fs.PathJoin(dir, "db"), &pebble.Options{
 		FS:                 vfs.OnDiskFull(orderedFS{fs}, disk.awaitSpace),
 		Logger:             logger{log},
