@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"time"
 
@@ -32,7 +33,7 @@ type sandboxes struct {
 func clusterCommand() *cobra.Command {
 	c := &sandboxes{}
 	cmd := group("cluster", "Manage sandbox clusters, whose nodes are Linux namespaces",
-		c.create(), c.exec(), c.list(), c.start(), sandboxNodeCommand(),
+		c.create(), c.exec(), c.list(), c.start(), c.front(), sandboxNodeCommand(),
 		c.on("stop", "End a sandbox's processes and keep its data", func(cmd *cobra.Command, s *sandbox.Sandbox) error { return s.Stop(cmd.Context()) }),
 		c.on("delete", "Remove a sandbox and all that it made", func(_ *cobra.Command, s *sandbox.Sandbox) error { return s.Delete() }))
 	addSandboxDirFlag(cmd.PersistentFlags(), &c.root)
@@ -60,6 +61,9 @@ func (c *sandboxes) create() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Make a sandbox, and wait until its nodes are Ready", Args: usage(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if options.Servers < 1 {
+				return fmt.Errorf("--servers is %d; a sandbox needs at least one", options.Servers)
+			}
 			if !options.Isolated && !noContext {
 				if options.UserConfig, err = sandbox.FindUserConfig(kubeconfig); err != nil {
 					return err
@@ -73,6 +77,8 @@ func (c *sandboxes) create() *cobra.Command {
 		},
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1, "number of nodes")
+	cmd.Flags().IntVar(&options.Servers, "servers", 1, "number of servers; more than one share an etcd of as many members")
+	cmd.Flags().StringVar(&options.Etcd, "etcd", "", "the etcd `program` for those (default: the one in PATH); it puts even one server on etcd")
 	cmd.Flags().StringVar(&options.Images, "images", "", "`folder` of *.tar images for every node, which stand in for their registries")
 	cmd.Flags().BoolVar(&options.Isolated, "isolated", false, "give the sandbox no link to the machine's network")
 	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", "`file` to add the context proa-NAME to (default: the first in $KUBECONFIG, or ~/.kube/config)")
@@ -80,6 +86,14 @@ func (c *sandboxes) create() *cobra.Command {
 	cmd.Flags().StringArrayVar(&options.ServerArgs, "server-arg", nil, "a `flag` of proa server, as in --server-arg=--event-ttl=5m; repeat it for more")
 	cmd.Flags().StringArrayVar(&options.NodeArgs, "node-arg", nil, "a `flag` of proa node for every node, as in --node-arg=--max-pods=20; repeat it for more")
 	return c.withTimeout(cmd)
+}
+
+// front is what the control host of a sandbox with several servers runs.
+func (c *sandboxes) front() *cobra.Command {
+	var logger func() *slog.Logger
+	cmd := c.on("front", "", func(cmd *cobra.Command, s *sandbox.Sandbox) error { return s.Front(cmd.Context(), logger()) })
+	cmd.Hidden, logger = true, addLogFlags(cmd.Flags())
+	return cmd
 }
 
 func (c *sandboxes) start() *cobra.Command {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"slices"
 	"time"
@@ -64,7 +65,21 @@ func (s *Servers) choices() (current string, others []string) {
 	return s.current, slices.DeleteFunc(union([]string{s.given}, s.known), func(server string) bool { return server == s.current })
 }
 
-func (s *Servers) monitor(ctx context.Context) {
+// Dial connects to the server in use, or else to another. The connection ends when that server is given up.
+func (s *Servers) Dial(ctx context.Context) (net.Conn, error) {
+	soon, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	server, _ := s.choices()
+	if conn, err := s.dialer.DialContext(soon, "tcp", server); err == nil {
+		return conn, nil
+	}
+	s.Choose(ctx)
+	server, _ = s.choices()
+	return s.dialer.DialContext(ctx, "tcp", server)
+}
+
+// Monitor is [Servers.Run] for a list that does not change.
+func (s *Servers) Monitor(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -90,11 +105,13 @@ func (s *Servers) Choose(ctx context.Context) {
 	if next == "" {
 		return
 	}
-	s.log.Warn("the server is not ready, so the node moves to another", "from", current, "to", next)
 	s.mu.Lock()
-	s.current = next
-	s.mu.Unlock()
-	s.dialer.CloseAll() // ends the watches, which would wait for the old server
+	defer s.mu.Unlock()
+	if s.current == current {
+		s.log.Warn("the server is not ready, so another is used", "from", current, "to", next)
+		s.current = next
+		s.dialer.CloseAll() // ends the watches, which would wait for the old server
+	}
 }
 
 // firstReady asks all at once, after random delays, so that a failed server's nodes spread over the rest.

@@ -87,7 +87,7 @@ func (s *Servers) Run(ctx context.Context, api *rest.Config) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { informer.RunWithContext(ctx) })
-	s.monitor(ctx)
+	s.Monitor(ctx)
 	return nil
 }
 

@@ -50,6 +50,9 @@ func (s *Sandbox) startHosts(ctx context.Context, archives []string, fail contex
 	if err := s.startHost(s.control(), s.buildLAN, fail); err != nil {
 		return err
 	}
+	if err := s.startServers(ctx, fail); err != nil {
+		return err
+	}
 	if err := s.importImages(ctx, archives); err != nil {
 		return err
 	}

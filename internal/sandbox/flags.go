@@ -4,21 +4,27 @@ package sandbox
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// command is the proa command that a host runs.
+// command is the proa command that a host runs, or another program by its full path.
 func (s *Sandbox) command(h *Host) []string {
-	if h == s.control() {
-		return append([]string{
-			"server", "--data-dir=" + s.path(h.Name), "--listen=" + s.apiAddress(), "--advertise-address=" + h.IP.String(),
-		}, s.ServerArgs...)
+	switch {
+	case slices.Contains(s.Servers(), h):
+		return slices.Concat([]string{
+			"server", "--data-dir=" + s.path(h.Name), "--listen=" + h.address(apiPort), "--advertise-address=" + h.IP.String(),
+		}, s.etcdFlags(), s.ServerArgs)
+	case slices.Contains(s.EtcdMembers(), h):
+		return s.etcdCommand(h)
+	case h == s.control():
+		return []string{"cluster", "front", "--sandbox-dir=" + filepath.Dir(s.Dir), s.Name}
 	}
 	return append([]string{
 		"cluster", "node", "--data-dir=" + s.path(h.Name), "--node-ip=" + h.IP.String(),
-		"--server=" + s.URL(), "--pki-dir=" + s.PKIDir(), "--prefer-imported-images=" + strconv.FormatBool(s.PreferImported),
+		"--server=" + s.Servers()[0].url(apiPort), "--pki-dir=" + s.PKIDir(), "--prefer-imported-images=" + strconv.FormatBool(s.PreferImported),
 	}, s.NodeArgs...)
 }
 
@@ -27,6 +33,7 @@ func checkArgs(option string, args []string) error {
 	fixed := []string{
 		"data-dir", "listen", "advertise-address", "cluster-cidr", "service-cluster-ip-range",
 		"node-ip", "server", "pki-dir", "hostname-override",
+		"token", "etcd-servers", "etcd-cafile", "etcd-certfile", "etcd-keyfile",
 	}
 	for _, arg := range args {
 		name, isFlag := strings.CutPrefix(arg, "--")

@@ -139,13 +139,18 @@ func (s *Sandbox) routeToNodes(podRanges map[string]netip.Prefix) error {
 	if len(s.Nodes()) == 0 {
 		return nil
 	}
-	return s.control().inNetwork(func() error {
+	route := func() error {
 		err := addRoute(serviceRange, s.Nodes()[0].IP)
 		for _, node := range s.Nodes() {
 			err = errors.Join(err, addRoute(podRanges[node.Name], node.IP))
 		}
 		return err
-	})
+	}
+	err := s.control().inNetwork(route)
+	for _, server := range s.Servers() {
+		err = errors.Join(err, server.inNetwork(route))
+	}
+	return err
 }
 
 var everywhere = netip.MustParsePrefix("0.0.0.0/0")

@@ -29,6 +29,8 @@ const (
 // Options describe a new sandbox.
 type Options struct {
 	Nodes    int
+	Servers  int    // more than one share an etcd
+	Etcd     string // that program, if not the one in PATH; it puts even one server on etcd
 	Images   string // a folder of *.tar archives for every node, which stand in for their registries
 	Isolated bool   // no link to the machine's network
 	// UserConfig, unless nil, gets a context for the sandbox. An isolated one can't be reached through it.
@@ -77,7 +79,7 @@ func (o Options) check() (archives []string, err error) {
 	if err := errors.Join(checkArgs("--server-arg", o.ServerArgs), checkArgs("--node-arg", o.NodeArgs)); err != nil {
 		return nil, err
 	}
-	if o.Nodes > 0 {
+	if _, err = o.findEtcd(); err == nil && o.Nodes > 0 {
 		err = runtime.Check()
 	}
 	if err != nil || o.Images == "" {
@@ -119,6 +121,9 @@ func (s *Sandbox) reserve(o Options) (*os.File, error) {
 		return nil, err
 	}
 	s.Hosts = []*Host{{Name: "control", IP: s.address(1)}}
+	if err := s.addServers(o); err != nil {
+		return nil, err
+	}
 	for n := 1; n <= o.Nodes; n++ {
 		s.Hosts = append(s.Hosts, &Host{Name: "node-" + strconv.Itoa(n), IP: s.address(10 + n)})
 	}
@@ -200,7 +205,7 @@ func (s *Sandbox) change(verb string, do func() error) error {
 
 // shutDown asks the hosts to stop, nodes first because they talk to the control plane, and then makes sure.
 func (s *Sandbox) shutDown(ctx context.Context) error {
-	for _, hosts := range [][]*Host{s.Nodes(), {s.control()}} {
+	for _, hosts := range [][]*Host{s.Nodes(), s.Servers()} {
 		for _, h := range hosts {
 			if h.running() {
 				_ = unix.Kill(h.PID, unix.SIGTERM)

@@ -69,7 +69,11 @@ func (s *Sandbox) runInit(args []string) (code int, err error) {
 			program = confine.Self
 		}
 		started := time.Now()
-		exit, err := confine.Supervise(program, append([]string{"proa"}, args...), os.Environ())
+		path, argv := program, append([]string{"proa"}, args...)
+		if filepath.IsAbs(args[0]) {
+			path, argv = args[0], args
+		}
+		exit, err := confine.Supervise(path, argv, os.Environ())
 		if _, booting := os.Stat(s.path(bootingFile)); exit.Stopped || booting == nil {
 			return max(exit.Code, 1), err // never 0: to whoever waits for a host, any end is a failure
 		}
@@ -77,7 +81,7 @@ func (s *Sandbox) runInit(args []string) (code int, err error) {
 			delay = 0
 		}
 		if err == nil {
-			err = fmt.Errorf("proa ended with code %d", exit.Code)
+			err = fmt.Errorf("%s ended with code %d", argv[0], exit.Code)
 		}
 		fmt.Fprintf(os.Stderr, "init: %v; starting it again in %v\n", err, delay)
 		select {

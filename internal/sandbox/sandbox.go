@@ -55,7 +55,9 @@ type Sandbox struct {
 	UserConfig     *UserConfig  // nil if no file of the user's has the context
 	Relayed        []netip.Addr // the machine's name servers that the control plane stands in for
 	LAN            netip.Prefix
-	Hosts          []*Host // the control plane, then the nodes
+	Etcd           string  // the program
+	Replicas       int     // of etcd and of the server; 0 if the control host is the one server
+	Hosts          []*Host // the control host, etcd's members, the servers, and the nodes
 }
 
 // A Host is one machine of a sandbox.
@@ -93,14 +95,14 @@ func (s *Sandbox) Status() Status {
 }
 
 // Nodes lists the hosts that run pods.
-func (s *Sandbox) Nodes() []*Host { return s.Hosts[1:] }
+func (s *Sandbox) Nodes() []*Host { return s.Hosts[1+2*s.Replicas:] }
 
 func (s *Sandbox) control() *Host { return s.Hosts[0] }
 
 // URL is the API server's address.
 func (s *Sandbox) URL() string { return "https://" + s.apiAddress() }
 
-func (s *Sandbox) apiAddress() string { return netip.AddrPortFrom(s.control().IP, 6443).String() }
+func (s *Sandbox) apiAddress() string { return s.control().address(apiPort) }
 
 // Kubeconfig is the path of the administrator's credentials.
 func (s *Sandbox) Kubeconfig() string { return s.path("admin.kubeconfig") }
@@ -171,7 +173,7 @@ func (s *Sandbox) load() error {
 	} else if err != nil {
 		return err
 	}
-	if json.Unmarshal(data, s) != nil || len(s.Hosts) == 0 || slices.Contains(s.Hosts, nil) {
+	if json.Unmarshal(data, s) != nil || s.Replicas < 0 || len(s.Hosts) <= 2*s.Replicas || slices.Contains(s.Hosts, nil) {
 		return fmt.Errorf("%s is damaged; restart the machine to end the sandbox's processes, then remove its folder", s.path(recordFile))
 	}
 	return nil
