@@ -10,7 +10,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./internal/scheduler/... ./internal/node/...
 export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
-.PHONY: build up demo test test-interchange test-leaks generate lint bench conformance hello crun busybox
+.PHONY: build up demo test test-ha test-interchange test-leaks generate lint bench conformance hello crun busybox
 
 build: ## Write bin/proa
 	go build -ldflags '-s -w $(strip $(STAMP))' -o bin/proa ./cmd/proa
@@ -32,11 +32,15 @@ test-interchange: crun busybox ## Swap parts of proa for stock's, and run crites
 	test/stock/build control-plane node critest && test/stock/images
 	go test -tags interchange -count 1 -timeout 1h -v ./test/e2e -run Interchange $(ARGS)
 
+test-ha: crun busybox build ## Test on etcd, and kill or cut off each part of a cluster of three servers, as root
+	test/stock/build etcd
+	PATH="$(REFERENCE_DIR)/bin:$$PATH" go test -tags sealed,ha -count 1 -timeout 30m -v ./test/ha $(ARGS)
+
 test-leaks: crun busybox ## Start and delete 1,000 pods, as root, and look for what is left
 	go test -count 1 -timeout 1h -v ./test/e2e -run Leak -pods 1000
 
 lint:
-	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed,interchange
+	go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 run --build-tags sealed,ha,interchange
 
 bench: crun build ## Measure proa beside stock Kubernetes, as root; pass flags as ARGS
 	test/stock/build control-plane node helm && test/stock/images

@@ -149,8 +149,7 @@ func (c *Config) validate() error {
 			}
 		}
 	}
-	return c.FederationDNS.Validate()
-	return c.Sharing.validate()
+	return errors.Join(c.FederationDNS.Validate(), c.Sharing.validate())
 }
 
 // The API server and DNS have fixed places in the first Service range.
