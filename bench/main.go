@@ -17,6 +17,7 @@ import (
 type options struct {
 	proa, stock, stockBin, images string
 	rows                          *regexp.Regexp
+	etcd                          bool
 	profile                       string
 }
 
@@ -28,6 +29,7 @@ func main() {
 	flag.StringVar(&o.stockBin, "stock-bin", "", "`folder` of stock's programs; without it, proa is measured alone")
 	flag.StringVar(&o.images, "images", "", "`folder` of image archives; without it, no containers are run")
 	flag.StringVar(&o.profile, "profile", "", "write a CPU profile of proa for each row into this `folder`")
+	flag.BoolVar(&o.etcd, "etcd", false, "run proa's server on the etcd in -stock-bin, and not on its embedded store")
 	rows := flag.String("rows", "", "run only the rows that match this `pattern`, and those that they need")
 	chart := flag.String("chart", "", "draw the ratios into this SVG `file`")
 	inside := flag.Bool("inside", false, "measure pods in the cluster at $KUBECONFIG, and print JSON; bench calls itself so")

@@ -39,7 +39,11 @@ func (o options) startProa(p *plane) {
 	kubeconfig := filepath.Join(p.dir, "admin.kubeconfig")
 	_ = os.Remove(kubeconfig) // an earlier start's has another address
 	began := time.Now()
-	p.spawn(o.proa, slices.Concat([]string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}, room, p.flags)...)
+	args := []string{"server", "--data-dir=" + p.dir, "--listen=" + freeAddress()}
+	if o.etcd {
+		args = append(args, "--etcd-servers="+o.startEtcd(p))
+	}
+	p.spawn(o.proa, slices.Concat(args, room, p.flags)...)
 	p.await(func() error { _, err := os.Stat(kubeconfig); return err })
 	p.client = connect(kubeconfig)
 	p.awaitReady(began)
@@ -49,7 +53,7 @@ func (o options) startProa(p *plane) {
 // their keys is not timed.
 func (o options) startStock(p *plane) {
 	p.name = "stock"
-	etcd, peer, api := "http://"+freeAddress(), "http://"+freeAddress(), freeAddress()
+	api := freeAddress()
 	file := func(name string) string { return filepath.Join(p.dir, name) }
 	writeStockKeys(file, "https://"+api)
 	p.client = connect(file("admin"))
@@ -57,14 +61,7 @@ func (o options) startStock(p *plane) {
 	program := func(name string) string { return filepath.Join(o.stockBin, name) }
 
 	began := time.Now()
-	p.spawn(program("etcd"), "--data-dir="+file("etcd"), "--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peer)
-	p.await(func() error {
-		conn, err := net.Dial("tcp", etcd[len("http://"):])
-		if err == nil {
-			err = conn.Close()
-		}
-		return err
-	})
+	etcd := o.startEtcd(p)
 	p.spawn(program("kube-apiserver"), append(p.flags, "--etcd-servers="+etcd, "--bind-address=127.0.0.1", "--secure-port="+port,
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file="+file("serving.crt"), "--tls-private-key-file="+file("serving.key"), "--client-ca-file="+file("ca.crt"),
@@ -161,4 +158,19 @@ func freeAddress() string {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	return listener.Addr().String()
+}
+
+// startEtcd returns the URL of an etcd of one member.
+func (o options) startEtcd(p *plane) string {
+	address := freeAddress()
+	p.spawn(filepath.Join(o.stockBin, "etcd"), "--data-dir="+filepath.Join(p.dir, "etcd-data"), "--listen-client-urls=http://"+address,
+		"--advertise-client-urls=http://"+address, "--listen-peer-urls=http://"+freeAddress())
+	p.await(func() error {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			err = conn.Close()
+		}
+		return err
+	})
+	return "http://" + address
 }
