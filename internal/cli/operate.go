@@ -132,7 +132,7 @@ func tokenCommand() *cobra.Command {
 		}
 		return err
 	}
-	return group("token", "Manage the tokens with which machines join", cmd)
+	return group("token", "Manage the tokens with which machines join", cmd, tokenListCommand(), tokenDeleteCommand())
 }
 
 func printServerToken(cmd *cobra.Command, admin *rest.Config, dataDir, url string, ttl time.Duration) error {

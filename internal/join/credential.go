@@ -33,21 +33,18 @@ func (c Config) credential(name, signer string, template x509.CertificateRequest
 	return &credential{name: name, path: filepath.Join(c.Dir, name+".pem"), signer: signer, template: template}
 }
 
-// load reports whether the file holds a certificate that is still good, for this name and address.
+// load reports whether the file holds a certificate for this name and address. It may have expired.
 func (c *credential) load() bool {
 	pair, err := tls.LoadX509KeyPair(c.path, c.path)
 	if err != nil {
 		return false
 	}
 	c.current.Store(&pair)
-	return time.Now().Before(pair.Leaf.NotAfter) && pair.Leaf.Subject.CommonName == c.template.Subject.CommonName &&
+	return pair.Leaf.Subject.CommonName == c.template.Subject.CommonName &&
 		slices.EqualFunc(pair.Leaf.IPAddresses, c.template.IPAddresses, net.IP.Equal)
 }
 
-func (c *credential) due() time.Time {
-	leaf := c.current.Load().Leaf
-	return leaf.NotAfter.Add(-leaf.NotAfter.Sub(leaf.NotBefore) / 4)
-}
+func (c *credential) expired() bool { return time.Now().After(c.current.Load().Leaf.NotAfter) }
 
 // request has a new key certified, and keeps both. The key never leaves the machine.
 func (c *credential) request(ctx context.Context, as *rest.Config) error {

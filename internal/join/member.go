@@ -5,24 +5,22 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"proa.dev/proa/internal/join/tunnel"
 	"proa.dev/proa/internal/pki"
 )
 
@@ -50,7 +48,7 @@ type Member struct {
 	agent, network, serving *credential
 }
 
-// Join returns once the node holds valid certificates. A node that holds them already starts without the server.
+// Join returns once the node holds certificates. A node that holds them already starts without the server.
 func Join(ctx context.Context, c Config) (*Member, error) {
 	ca, bearer, err := c.trust(ctx)
 	if err != nil {
@@ -76,17 +74,7 @@ func Join(ctx context.Context, c Config) (*Member, error) {
 	m.Agent, m.Network = as(m.agent.path), as(m.network.path)
 	newcomer := as("")
 	newcomer.BearerToken = bearer
-	if err := m.enrol(ctx, newcomer); err != nil {
-		return nil, err
-	}
-	for _, other := range []*credential{m.network, m.serving} {
-		if !other.load() {
-			if err := other.request(ctx, m.Agent); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return m, m.learnSettings(ctx)
+	return m, m.establish(ctx, newcomer)
 }
 
 // trust returns the CA that the node has kept, or that its token pins.
@@ -107,7 +95,7 @@ func (c Config) trust(ctx context.Context) (ca []byte, bearer string, err error)
 		return nil, "", err
 	}
 	if kept, err := cert.ParseCertsPEM(ca); err == nil {
-		if pinOf(kept[0]) != pin {
+		if !slices.ContainsFunc(kept, func(ca *x509.Certificate) bool { return pinOf(ca) == pin }) {
 			return nil, "", errors.New("this machine is a node of another cluster; run `proa reset` first")
 		}
 		return ca, bearer, nil
@@ -122,73 +110,39 @@ func (c Config) trust(ctx context.Context) (ca []byte, bearer string, err error)
 
 func (c Config) caFile() string { return filepath.Join(c.Dir, "ca.crt") }
 
-// enrol spends the token on the node's first certificate, unless it has one.
-func (m *Member) enrol(ctx context.Context, newcomer *rest.Config) error {
-	if m.agent.load() {
-		return nil
-	}
-	if held := m.agent.current.Load(); held != nil && held.Leaf.Subject.CommonName != m.agent.template.Subject.CommonName {
-		return fmt.Errorf("this machine joined as %s; keep that name with --hostname-override, or run `proa reset`", held.Leaf.Subject.CommonName)
-	}
-	if newcomer.BearerToken == "" {
-		return errors.New("this node has no valid certificate; check the clock, or delete its Node and give it a new --token")
-	}
-	if err := os.MkdirAll(m.config.Dir, 0o700); err != nil {
-		return err
-	}
-	if err := pki.WriteFile(m.config.caFile(), newcomer.CAData); err != nil {
-		return err
-	}
-	err := m.agent.request(ctx, newcomer)
-	if err != nil && m.agent.current.Load() == nil {
-		_ = os.Remove(m.config.caFile()) // it is a member of nothing yet
-	}
-	if apierrors.IsUnauthorized(err) {
-		return errors.New("the token has expired or was deleted; make another with `proa token create`")
-	}
-	return err
-}
-
-// learnSettings asks the server, and falls back on its last answer.
-func (m *Member) learnSettings(ctx context.Context) error {
-	client, err := discovery.NewDiscoveryClientForConfig(m.Agent)
-	if err != nil {
-		return err
-	}
-	file := filepath.Join(m.config.Dir, "settings.json")
-	answer, failure := client.RESTClient().Get().AbsPath(SettingsPath).Timeout(10 * time.Second).DoRaw(ctx)
-	if failure == nil {
-		err = pki.WriteFile(file, answer)
-	} else if answer, err = os.ReadFile(file); err != nil {
-		err = fmt.Errorf("ask the server for the cluster's settings: %w", failure)
-	}
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(answer, &m.Settings)
-}
-
 // ServingCert is for tls.Config.GetCertificate.
 func (m *Member) ServingCert(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return m.serving.current.Load(), nil
 }
 
+// Tunnels returns the listener for what servers send over the connections that the node opens to them.
+func (m *Member) Tunnels(ctx context.Context) net.Listener {
+	return tunnel.Listen(ctx, m.Servers.List, &tls.Config{
+		RootCAs: m.CA, MinVersion: tls.VersionTLS12,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.agent.current.Load(), nil },
+	}, m.config.Log)
+}
+
 // Renew replaces each certificate, and its key, when three quarters of its life have passed. It runs until ctx ends.
 func (m *Member) Renew(ctx context.Context) {
 	for {
-		pause := time.Hour // at most, since timers stand still while a machine sleeps
+		pause := time.Minute // rather than until the next is due, since the clock may jump
 		for _, c := range []*credential{m.agent, m.network, m.serving} {
-			if time.Now().After(c.due()) {
-				if err := c.request(ctx, m.Agent); err != nil && ctx.Err() == nil {
-					m.config.Log.Warn("can't renew a certificate", "expires", c.current.Load().Leaf.NotAfter, "error", err)
-				}
+			if !pki.Due(c.current.Load().Leaf, time.Now()) {
+				continue
 			}
-			pause = min(pause, time.Until(c.due()))
+			if err := m.renew(ctx, c); err != nil && ctx.Err() == nil {
+				m.config.Log.Warn("can't renew a certificate", "expires", c.current.Load().Leaf.NotAfter, "error", err)
+				if c.expired() {
+					pause = 5 * time.Second
+				}
+				break
+			}
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(max(pause, time.Minute)):
+		case <-time.After(pause):
 		}
 	}
 }

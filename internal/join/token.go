@@ -37,6 +37,9 @@ const (
 	// as the proxy and DNS must, so the node's own user need not.
 	NetworkGroup  = "proa:node-networks"
 	NetworkPrefix = "proa:node-network:"
+	// LapsedGroup holds LapsedPrefix and the name of each node whose certificate has expired. It may only ask for another.
+	LapsedGroup  = "proa:lapsed-nodes"
+	LapsedPrefix = "proa:lapsed-node:"
 	// SettingsPath serves [Settings].
 	SettingsPath = "/proa/node-settings"
 )
@@ -45,6 +48,7 @@ const (
 type Settings struct {
 	ClusterDNS netip.Addr     `json:"clusterDNS"`
 	PodRanges  []netip.Prefix `json:"podRanges"`
+	CAPEM      []byte         `json:"ca,omitempty"` // which may have been extended since the node joined
 }
 
 // CreateToken returns a token that lasts for ttl: a bootstrap token, a dot, and the SHA-256 of the cluster's CA.

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -45,6 +46,7 @@ type Config struct {
 	Network     *rest.Config                                         // the identity of the proxy, DNS and routes
 	ServingCert func(*tls.ClientHelloInfo) (*tls.Certificate, error) // asked at each handshake, so it can be renewed
 	ClientCA    *x509.CertPool                                       // signs the certificates that clients of Port present
+	Tunnels     net.Listener                                         // of servers that come through the node's own connections; may be nil
 
 	ClusterDNS    netip.Addr
 	ClusterDomain string
@@ -107,7 +109,7 @@ func Run(ctx context.Context, c Config) error {
 		return agent.Run(ctx, agent.Config{
 			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
 			Client: client, CRIEndpoint: c.criEndpoint(), LimitPods: c.CRISocket != "",
-			ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA,
+			ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA, Tunnels: c.Tunnels,
 			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, AdmitNetwork: admit, Options: c.Options, Log: c.Log,
 		})
 	})

@@ -2,8 +2,10 @@ package pki
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
 	"io"
 	"io/fs"
@@ -125,5 +127,32 @@ func TestLifetimes(t *testing.T) {
 	}
 	if got := sign(ca.Cert.NotAfter.Add(time.Hour)).NotAfter; !got.Equal(ca.Cert.NotAfter) {
 		t.Errorf("a long leaf ends on %v, want the CA's end, %v", got, ca.Cert.NotAfter)
+	}
+}
+
+func TestOnlyOurOwnDatedAuthorityIsExtended(t *testing.T) {
+	for name, extended := range map[string]bool{"proa-ca": true, "corporate": false} {
+		dir := t.TempDir()
+		key := must(Open(dir)).CA.Key
+		template := &x509.Certificate{
+			Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-skew), NotAfter: time.Now().AddDate(10, 0, 0),
+			KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true,
+		}
+		must(0, WriteFile(filepath.Join(dir, "ca.crt"), encodeCert(must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)))))
+		old := must(Open(dir)).CA
+		if old.Cert.NotAfter.Year() != template.NotAfter.UTC().Year() {
+			t.Errorf("%s was extended with ten years left", name)
+		}
+		must(OpenWith(dir, func() time.Time { return time.Now().AddDate(8, 0, 0) }))
+		now := must(Load(dir)).CA
+		if now.Cert.Equal(old.Cert) == extended {
+			t.Errorf("%s lasts until %v", name, now.Cert.NotAfter)
+		}
+		for issuer, verifier := range map[*Authority]*Authority{old: now, now: old} {
+			leaf := must(must(issuer.IssueServing("api", []string{"api"}, nil)).TLS()).Leaf
+			if _, err := leaf.Verify(x509.VerifyOptions{Roots: verifier.Pool()}); err != nil {
+				t.Errorf("%s: the old and the new certificate don't stand for each other: %v", name, err)
+			}
+		}
 	}
 }

@@ -38,5 +38,5 @@ func (s *Server) reserveNames(v *control.View) control.Action {
 
 func (s *Server) serveNodeSettings(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(join.Settings{ClusterDNS: s.config.ClusterDNS(), PodRanges: s.config.PodRanges})
+	_ = json.NewEncoder(w).Encode(join.Settings{ClusterDNS: s.config.ClusterDNS(), PodRanges: s.config.PodRanges, CAPEM: s.pki.CA.PEM()})
 }

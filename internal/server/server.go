@@ -31,6 +31,7 @@ import (
 	"proa.dev/proa/internal/extensions/aggregation"
 	"proa.dev/proa/internal/extensions/custom"
 	"proa.dev/proa/internal/extensions/metrics"
+	"proa.dev/proa/internal/join/tunnel"
 	"proa.dev/proa/internal/kinds"
 	"proa.dev/proa/internal/kinds/core"
 	"proa.dev/proa/internal/openapi"
@@ -192,6 +193,7 @@ func (s *Server) addAPI(ctx context.Context) error {
 		return err
 	}
 	paths := s.paths(ctx)
+	paths[tunnel.Path] = http.HandlerFunc(streams.AcceptTunnel)
 	documents := openapi.NewHandler(apiserver.OpenAPIResources(s.builtIn), s.extensionDocuments)
 	paths["/openapi/v2"], paths["/openapi/v3"], paths["/openapi/v3/"] = documents, documents, documents
 	return s.serve(apiserver.New(ctx, apiserver.Config{

@@ -17,12 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/cert"
+
 	"proa.dev/proa/internal/store/pebble"
 )
-
-// warnBefore is how long before its expiry a certificate counts as a fault.
-const warnBefore = 30 * 24 * time.Hour
 
 type report struct {
 	client  kubernetes.Interface
@@ -59,26 +56,6 @@ func Write(ctx context.Context, w io.Writer, config *rest.Config, dataDir string
 		return fmt.Errorf("not all is well; see above: %s", strings.Join(unwell, ", "))
 	}
 	return nil
-}
-
-func (r report) certificates(context.Context) (_ string, faults []string, _ error) {
-	frontProxy, err := os.ReadFile(filepath.Join(r.dataDir, "pki", "front-proxy-ca.crt"))
-	if err != nil {
-		return "", nil, err
-	}
-	var dates []string
-	pems := map[string][]byte{"CA": r.config.CAData, "admin": r.config.CertData, "front-proxy CA": frontProxy}
-	for _, name := range slices.Sorted(maps.Keys(pems)) {
-		certs, err := cert.ParseCertsPEM(pems[name])
-		if err != nil {
-			return "", nil, fmt.Errorf("%s: %w", name, err)
-		}
-		dates = append(dates, name+" until "+certs[0].NotAfter.Format(time.DateOnly))
-		if time.Until(certs[0].NotAfter) < warnBefore {
-			faults = append(faults, name+" has under 30 days left; a restart of proa renews all but the CAs")
-		}
-	}
-	return strings.Join(dates, ", "), faults, nil
 }
 
 func (r report) server(ctx context.Context) (_ string, faults []string, _ error) {

@@ -68,7 +68,7 @@ func TestStatusAndReset(t *testing.T) {
 	program{proa}.await(t, "2 Running", "status", "--data-dir", dataDir)
 	program{proa, "kubectl"}.run(t, "create", "deployment", "stuck", "--image=images.example/absent")
 	out, err := program{proa}.try("status", "--data-dir", dataDir)
-	wantText(t, out+fmt.Sprint(err), "1 of 1 Ready", "deployment/stuck in default has 0 of 1", "CA until", "revision", "exit status 1")
+	wantText(t, out+fmt.Sprint(err), "1 of 1 Ready", "deployment/stuck in default has 0 of 1", "CA expires never", "revision", "exit status 1")
 
 	wantOneLine(t, reset("--yes"), "is using "+dataDir, "stop it")
 	must(0, stop())

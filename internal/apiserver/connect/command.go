@@ -77,9 +77,9 @@ func (c *Connector) command(w http.ResponseWriter, r *http.Request, req *registr
 	}
 	// Not every node speaks the newest WebSocket protocol, and all speak SPDY.
 	if wsstream.IsWebSocketRequestWithStreamCloseProtocol(r) {
-		streamproxy.NewStreamTranslatorHandler(target, c.toNodes, 0, streams).ServeHTTP(w, r)
+		streamproxy.NewStreamTranslatorHandler(target, c.toNode(pod.Spec.NodeName), 0, streams).ServeHTTP(w, r)
 	} else {
-		relay(target, c.toNodes, true).ServeHTTP(w, r)
+		relay(target, c.toNode(pod.Spec.NodeName), true).ServeHTTP(w, r)
 	}
 	return nil
 }
@@ -103,7 +103,7 @@ func (c *Connector) portForward(w http.ResponseWriter, r *http.Request, req *reg
 	if err != nil {
 		return err
 	}
-	var handler http.Handler = relay(target, c.toNodes, true)
+	var handler http.Handler = relay(target, c.toNode(pod.Spec.NodeName), true)
 	if wsstream.IsWebSocketRequestWithTunnelingProtocol(r) {
 		handler = streamproxy.NewTunnelingHandler(handler)
 	}

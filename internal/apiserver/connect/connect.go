@@ -25,6 +25,7 @@ type Connector struct {
 	registry *registry.Registry
 	toNodes  *http.Transport
 	toPods   *http.Transport
+	tunnels  tunnels
 }
 
 // New returns a connector that uses nodeTLS to prove itself to nodes, and to check them.
@@ -37,11 +38,15 @@ func New(reg *registry.Registry, nodeTLS *tls.Config) *Connector {
 		}
 	}
 	// Pods have no certificates that the server could check, and are shown none.
-	return &Connector{reg, transport(nodeTLS), transport(&tls.Config{InsecureSkipVerify: true})}
+	return &Connector{
+		registry: reg, toNodes: transport(nodeTLS), toPods: transport(&tls.Config{InsecureSkipVerify: true}),
+		tunnels: tunnels{byNode: map[string][]*way{}},
+	}
 }
 
-// Close drops idle connections.
+// Close drops idle connections, and the tunnels.
 func (c *Connector) Close() {
+	c.tunnels.close()
 	c.toNodes.CloseIdleConnections()
 	c.toPods.CloseIdleConnections()
 }

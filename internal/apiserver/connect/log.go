@@ -41,7 +41,7 @@ func (c *Connector) log(w http.ResponseWriter, r *http.Request, view *store.Snap
 	if err != nil {
 		return err
 	}
-	answer, err := c.toNodes.RoundTrip(request) // which follows no redirect
+	answer, err := c.ask(pod.Spec.NodeName, request)
 	if err != nil {
 		return apierrors.NewServiceUnavailable("reach node " + pod.Spec.NodeName + ": " + err.Error())
 	}

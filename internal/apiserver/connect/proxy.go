@@ -48,7 +48,7 @@ func (c *Connector) proxy(w http.ResponseWriter, r *http.Request, req *registry.
 		options = &corev1.NodeProxyOptions{TypeMeta: typeOf(req), Path: target.Path}
 		var isAgent bool
 		if target.Host, isAgent, err = nodeAddress(view, req, name, port); isAgent {
-			target.Scheme, transport = "https", c.toNodes
+			target.Scheme, transport = "https", c.toNode(name)
 		}
 	}
 	if err == nil {

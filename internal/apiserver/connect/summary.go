@@ -24,7 +24,7 @@ func (c *Connector) Summary(ctx context.Context, node *corev1.Node) (*stats.Summ
 	if err != nil {
 		return nil, err
 	}
-	answer, err := c.toNodes.RoundTrip(req) // which follows no redirect
+	answer, err := c.ask(node.Name, req)
 	if err != nil {
 		return nil, err
 	}

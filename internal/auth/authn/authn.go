@@ -38,7 +38,7 @@ type Authenticator struct {
 // New reads the files that config names. Whatever it starts ends with ctx.
 func New(ctx context.Context, config Config, bundle *pki.Bundle, s *store.Store, accounts *token.Issuer) (a *Authenticator, err error) {
 	a = &Authenticator{audiences: accounts.Audiences()}
-	if a.certificates, err = newCertificates(config, bundle); err != nil {
+	if a.certificates, err = newCertificates(config, bundle, s); err != nil {
 		return nil, err
 	}
 	structured, err := config.structured()

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"proa.dev/proa/internal/pki"
+	"proa.dev/proa/internal/store"
 	"proa.dev/proa/internal/textfile"
 )
 
@@ -25,10 +26,11 @@ type certificates struct {
 	users, proxies trust
 	proxy          FrontProxy
 	headers        authenticator.Request
+	store          *store.Store // has the nodes' claims
 }
 
-func newCertificates(config Config, bundle *pki.Bundle) (c *certificates, err error) {
-	c = &certificates{proxy: config.FrontProxy.withOwn()}
+func newCertificates(config Config, bundle *pki.Bundle, s *store.Store) (c *certificates, err error) {
+	c = &certificates{proxy: config.FrontProxy.withOwn(), store: s}
 	if c.users, err = newTrust(bundle.CA, config.ClientCAFile); err != nil {
 		return nil, fmt.Errorf("--client-ca-file %s: %w", config.ClientCAFile, err)
 	}
@@ -46,10 +48,11 @@ func newCertificates(config Config, bundle *pki.Bundle) (c *certificates, err er
 
 // A peer is what a connection's client certificate proves.
 type peer struct {
-	user    *authenticator.Response
-	isProxy bool
-	err     error
-	until   time.Time // when to look again
+	user     *authenticator.Response
+	standing *standing // nil unless it is a node's
+	isProxy  bool
+	err      error
+	until    time.Time // when to look again
 }
 
 type peerKey struct{}
@@ -65,6 +68,11 @@ func (c *certificates) AuthenticateRequest(r *http.Request) (*authenticator.Resp
 		return nil, false, nil
 	}
 	p := c.peerOf(r)
+	if p.standing != nil {
+		if err := c.check(p.standing, r); err != nil {
+			return nil, false, err
+		}
+	}
 	if !p.isProxy {
 		return p.user, p.user != nil, p.err
 	}
@@ -91,19 +99,23 @@ func (c *certificates) peerOf(r *http.Request) *peer {
 func (c *certificates) verify(presented []*x509.Certificate) *peer {
 	name := presented[0].Subject.CommonName
 	if slices.Contains(c.proxy.Names, name) {
-		if until, err := c.proxies.verify(presented); err == nil {
+		if until, err := c.proxies.verify(presented, time.Now()); err == nil {
 			return &peer{isProxy: true, until: until}
 		}
 	}
-	until, err := c.users.verify(presented)
-	if err != nil { // not for long: the certificate may only be too new for this clock
+	until, err := c.users.verify(presented, time.Now())
+	if err != nil {
+		if p := c.lapsed(presented); p != nil {
+			return p
+		}
+		// Not for long: the certificate may only be too new for this clock.
 		return &peer{err: fmt.Errorf("verify the certificate of %q: %w", name, err), until: time.Now().Add(time.Second)}
 	}
 	response, named, err := x509request.CommonNameUserConversion(presented)
 	if !named {
 		return &peer{err: err, until: until}
 	}
-	return &peer{user: authenticated(response), until: until}
+	return (&peer{user: authenticated(response), until: until}).asNode(presented[0])
 }
 
 // trust is a set of authorities.
@@ -135,8 +147,8 @@ func newTrust(own *pki.Authority, path string) (t trust, err error) {
 }
 
 // verify returns when the first certificate of a client's chain expires.
-func (t trust) verify(presented []*x509.Certificate) (time.Time, error) {
-	options := x509.VerifyOptions{Roots: t.pool, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+func (t trust) verify(presented []*x509.Certificate, at time.Time) (time.Time, error) {
+	options := x509.VerifyOptions{CurrentTime: at, Roots: t.pool, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
 	for _, intermediate := range presented[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}

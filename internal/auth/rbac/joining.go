@@ -6,6 +6,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"proa.dev/proa/internal/join"
+	"proa.dev/proa/internal/join/tunnel"
 	"proa.dev/proa/internal/store"
 )
 
@@ -21,8 +22,9 @@ func ForJoining() []store.Object {
 	const settings, approver = "proa:node-settings", "proa:node-join-controller"
 	return []store.Object{
 		bind("proa:join-tokens", "system:node-bootstrapper", groupNamed(join.TokenGroup)),
+		bind(join.LapsedGroup, "system:node-bootstrapper", groupNamed(join.LapsedGroup)),
 		bind(join.NetworkGroup, "proa:node-network", groupNamed(join.NetworkGroup)),
-		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", settings), Rules: rules{allowPaths("get", join.SettingsPath)}},
+		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", settings), Rules: rules{allowPaths("get", join.SettingsPath+" "+tunnel.Path)}},
 		clusterBinding(settings, groupNamed(user.NodesGroup)),
 		&rbacv1.ClusterRole{ObjectMeta: defaultMeta("", keys), Rules: rules{allowPaths("get", join.KeysPath)}},
 		clusterBinding(keys, groupNamed(join.ServerTokenGroup)),

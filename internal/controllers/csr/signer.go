@@ -8,6 +8,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"proa.dev/proa/internal/auth/claim"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers/workload"
 	"proa.dev/proa/internal/pki"
@@ -54,5 +55,6 @@ func templateFor(csr *request, asked *x509.CertificateRequest, now time.Time, li
 	for _, usage := range csr.Spec.Usages {
 		template.KeyUsage |= keyUsages[usage]
 	}
+	claim.Mark(template, csr)
 	return template
 }

@@ -55,6 +55,9 @@ func (r *remote) send(ctx context.Context, as user.Info, method, target string, 
 	switch body, err = io.ReadAll(http.MaxBytesReader(nil, answer.Body, largestAnswer)); {
 	case answer.StatusCode == http.StatusNotFound:
 		return nil, errNotServed
+	case answer.StatusCode == http.StatusUnauthorized: // a connection may have outlasted its certificate
+		r.transport.CloseIdleConnections()
+		return nil, errors.New(answer.Status)
 	case answer.StatusCode/100 != 2:
 		return nil, errors.New(answer.Status)
 	case err != nil:

@@ -102,6 +102,9 @@ func Run(ctx context.Context, c Config) error {
 	a.running.Go(func() { a.keepHouse(ctx) })
 	a.running.Go(func() { a.followShutdown(ctx) })
 	a.running.Go(func() { a.followSources(ctx) })
+	if c.Tunnels != nil {
+		a.running.Go(func() { _ = a.newServer().Serve(ctx, c.Tunnels) }) // which fails only by being closed
+	}
 	err = a.newServer().Serve(ctx, listener)
 	cancel()
 	a.running.Wait()

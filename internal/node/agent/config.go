@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -43,6 +44,7 @@ type Config struct {
 	ReviveRuntime func(context.Context) error
 	ServingCert   func(*tls.ClientHelloInfo) (*tls.Certificate, error) // asked at each handshake, so it can be renewed
 	ClientCA      *x509.CertPool
+	Tunnels       net.Listener // if set, is served as Port is
 
 	ClusterDNS    netip.Addr
 	ClusterDomain string
