@@ -77,7 +77,8 @@ type Auth struct {
 	log           *slog.Logger
 	issuer        *token.Issuer
 	authenticator *authn.Authenticator
-	chain         authz.Chain
+	chain         *authz.Latest
+	watched       []*watchedFile
 	limiter       *fairness.Limiter // nil if there is no limit
 	auditor       *audit.Auditor    // nil if there is no policy
 	root          string            // what the guarded URLs start with
@@ -88,7 +89,7 @@ type Auth struct {
 func New(ctx context.Context, config Config, deps Deps) (*Auth, error) {
 	// Requests still need their keys while the server drains, so only Close stops what starts here.
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-	a := &Auth{log: deps.Log, stop: stop}
+	a := &Auth{log: deps.Log, chain: new(authz.Latest), stop: stop}
 	if err := a.load(ctx, config, deps); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
@@ -99,14 +100,12 @@ func (a *Auth) load(ctx context.Context, config Config, deps Deps) (err error) {
 	if a.issuer, err = token.New(config.Tokens, deps.PKI.ServiceAccountKey, deps.Store); err != nil {
 		return err
 	}
+	a.watch(ctx, config, deps) // first, so that no change is missed
 	if a.authenticator, err = authn.New(ctx, config.Authentication, deps.PKI, deps.Store, a.issuer); err != nil {
 		return err
 	}
-	if a.chain, err = authz.New(config.Authorization, deps.Store); err != nil {
+	if err := a.loadChain(config.Authorization, deps.Store); err != nil {
 		return err
-	}
-	if a.chain.Has(authz.AlwaysAllow) && a.authenticator.OpenToAnyone() {
-		return errors.New("anonymous access and the authorization mode AlwaysAllow would give the cluster to anyone; drop one of them")
 	}
 	if a.limiter, err = fairness.New(config.Fairness, deps.Store); err != nil {
 		return err
@@ -115,6 +114,18 @@ func (a *Auth) load(ctx context.Context, config Config, deps Deps) (err error) {
 	}
 	a.auditor, err = audit.New(config.Audit)
 	return err
+}
+
+func (a *Auth) loadChain(config authz.Config, s *store.Store) error {
+	chain, err := authz.New(config, s)
+	if err != nil {
+		return err
+	}
+	if chain.Has(authz.AlwaysAllow) && a.authenticator.OpenToAnyone() {
+		return errors.New("anonymous access and the authorization mode AlwaysAllow would give the cluster to anyone; drop one of them")
+	}
+	a.chain.Store(&chain)
+	return nil
 }
 
 // AuditWrites has the writes of the server's own controllers recorded too.

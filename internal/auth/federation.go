@@ -11,7 +11,8 @@ import (
 // audit log, and rights of its own. It needs no closing.
 func (a *Auth) ForFederation(s *store.Store) *Auth {
 	federated := *a
-	federated.chain, federated.root = authz.Federation(s), api.Path
+	federated.chain, federated.root = new(authz.Latest), api.Path
+	federated.chain.Store(new(authz.Federation(s)))
 	return &federated
 }
 

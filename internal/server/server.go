@@ -83,7 +83,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	s := &Server{config: config, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	for _, step := range []func(context.Context) error{
 		s.openStore, s.openFederationStore, s.rotateKeys, s.listen, s.openAuth, s.addExtensions, s.bootstrap, s.addAdmission, s.addControllers, s.addAPI,
-		s.addFederation, s.scheduleBackups, s.addManifests, s.writeKubeconfigs,
+		s.addFederation, s.scheduleBackups, s.reloadFiles, s.addManifests, s.writeKubeconfigs,
 	} {
 		if err := step(ctx); err != nil {
 			stop()

@@ -36,6 +36,13 @@ func (s *Server) scheduleBackups(context.Context) error {
 	return nil
 }
 
+func (s *Server) reloadFiles(context.Context) error {
+	if s.auth.HasFiles() {
+		s.jobs = append(s.jobs, s.byTheClock(func(context.Context, time.Time) { s.auth.Reload() }))
+	}
+	return nil
+}
+
 // addManifests applies the folder as a client would, so admission and audit see it. That goes on after the server is
 // ready, since an object may have to wait for a webhook's pods.
 func (s *Server) addManifests(context.Context) error {

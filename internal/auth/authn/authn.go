@@ -33,6 +33,7 @@ type Authenticator struct {
 	requests     authenticator.Request
 	audiences    authenticator.Audiences
 	anonymousAt  func(path string) bool
+	external     *providers
 }
 
 // New reads the files that config names. Whatever it starts ends with ctx.
@@ -48,7 +49,8 @@ func New(ctx context.Context, config Config, bundle *pki.Bundle, s *store.Store,
 	a.anonymousAt = anonymousPaths(structured.Anonymous)
 
 	static, staticErr := readTokenFile(config.TokenFile)
-	external, externalErr := config.providers(ctx, structured, accounts.Issuers())
+	a.external = &providers{config: config, anonymous: structured.Anonymous, ownIssuers: accounts.Issuers()}
+	externalErr := a.external.load(ctx, structured, 0)
 	remote, remoteErr := config.webhook(a.audiences)
 	if err := cmp.Or(staticErr, externalErr, remoteErr); err != nil {
 		return nil, err
@@ -57,7 +59,7 @@ func New(ctx context.Context, config Config, bundle *pki.Bundle, s *store.Store,
 		static = append(static, bootstrapTokens{s})
 	}
 	tokens := []authenticator.Token{accounts}
-	for _, local := range slices.Concat(static, external) { // good for this server, and no other audience
+	for _, local := range append(static, a.external) { // good for this server, and no other audience
 		tokens = append(tokens, authenticator.WrapAudienceAgnosticToken(a.audiences, local))
 	}
 	a.tokens = tokenunion.New(append(tokens, remote...)...)

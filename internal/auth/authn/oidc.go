@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 
@@ -80,7 +79,7 @@ func (o *OIDC) prefix() string {
 
 // providers returns an authenticator for each OpenID provider. One that can't be reached yet is tried
 // again until ctx ends, since it may run in this very cluster.
-func (c *Config) providers(ctx context.Context, config *apiserver.AuthenticationConfiguration, ownIssuers []string) (all []authenticator.Token, err error) {
+func (c *Config) providers(ctx context.Context, config *apiserver.AuthenticationConfiguration, ownIssuers []string) (all []oidc.AuthenticatorTokenWithHealthCheck, err error) {
 	if len(config.JWT) == 0 {
 		return nil, nil
 	}

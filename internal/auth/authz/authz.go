@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -74,6 +75,19 @@ func (c Chain) Rules(who user.Info, namespace string) (all []rbacv1.PolicyRule, 
 // Has reports whether the chain has an authorizer of that mode.
 func (c Chain) Has(mode string) bool {
 	return slices.ContainsFunc(c, func(l link) bool { return l.mode == mode })
+}
+
+// Latest is a chain that can be replaced while it is asked.
+type Latest struct{ atomic.Pointer[Chain] }
+
+// Authorize is [Chain.Authorize].
+func (l *Latest) Authorize(ctx context.Context, asked authorizer.Attributes) (authorizer.Decision, string, error) {
+	return l.Load().Authorize(ctx, asked)
+}
+
+// Rules is [Chain.Rules].
+func (l *Latest) Rules(who user.Info, namespace string) ([]rbacv1.PolicyRule, bool, error) {
+	return l.Load().Rules(who, namespace)
 }
 
 func rbacLink(s *store.Store) link {
