@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"proa.dev/proa/internal/pki"
 )
 
 // A server that is cut off says nothing, and nor do its watches, so a node that has a choice asks. It has moved within
@@ -24,7 +26,7 @@ const (
 // Failover returns a copy of config whose requests go to whichever server the node uses at the time.
 func (s *Servers) Failover(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
-	config.Dial = s.dialer.DialContext
+	pki.SetDial(config, s.dialer.DialContext)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redirector{s, next} })
 	return config
 }

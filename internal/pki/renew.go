@@ -74,10 +74,19 @@ func (b *Bundle) LastingConfig(serverURL, user string, groups ...string) *rest.C
 	return &rest.Config{Host: serverURL, Transport: &renewingTransport{identity: b.CA.RenewingClient(user, groups...)}}
 }
 
+// SetDial sets how config opens connections. A [Bundle.LastingConfig] would ignore the field alone.
+func SetDial(config *rest.Config, dial utilnet.DialFunc) {
+	config.Dial = dial
+	if lasting, ok := config.Transport.(*renewingTransport); ok {
+		config.Transport = &renewingTransport{identity: lasting.identity, dial: dial}
+	}
+}
+
 // A renewingTransport has connections of their own for each certificate, since a connection keeps the one that it
 // began with. Watches on the old ones run to their end.
 type renewingTransport struct {
 	identity *Renewing
+	dial     utilnet.DialFunc
 
 	mu        sync.Mutex
 	shown     *tls.Certificate
@@ -95,8 +104,8 @@ func (t *renewingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	t.mu.Lock()
 	if t.shown != certificate {
 		t.shown, t.transport = certificate, utilnet.SetTransportDefaults(&http.Transport{
-			TLSClientConfig:    &tls.Config{RootCAs: t.identity.authority.Pool(), Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12},
-			DisableCompression: true, // the server is on this machine
+			TLSClientConfig: &tls.Config{RootCAs: t.identity.authority.Pool(), Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12},
+			DialContext:     t.dial, DisableCompression: true, // the server is on this machine
 		})
 	}
 	transport := t.transport

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,30 +19,33 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	clocktest "k8s.io/utils/clock/testing"
+	"k8s.io/utils/clock"
 
 	"proa.dev/proa/internal/backup"
+	"proa.dev/proa/internal/pki"
 	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/server/servertest"
 	"proa.dev/proa/internal/status"
 )
 
-func withClock(clock *clocktest.FakeClock) func(*server.Config) {
-	return func(c *server.Config) { c.Clock = clock }
+// A wallClock can be set, as a machine's can, and that moves no ticker. Its tickers are fast.
+type wallClock struct {
+	clock.RealClock
+	offset atomic.Int64
 }
 
-// ticking waits for check, while the server's look at the clock comes round.
-func ticking(t *testing.T, clock *clocktest.FakeClock, check func() error) {
-	t.Helper()
-	base := clock.Now()
-	servertest.Eventually(t, func() error {
-		if clock.Since(base) < 30*time.Minute { // within what certificates are backdated by
-			clock.Step(10 * time.Second)
-			time.Sleep(50 * time.Millisecond)
-		}
-		return check()
-	})
+func clockAt(now time.Time) *wallClock {
+	c := new(wallClock)
+	c.set(now)
+	return c
 }
+
+func (c *wallClock) set(now time.Time) { c.offset.Store(int64(time.Until(now))) }
+func (c *wallClock) Now() time.Time    { return time.Now().Round(0).Add(time.Duration(c.offset.Load())) }
+func (c *wallClock) NewTicker(time.Duration) clock.Ticker {
+	return c.RealClock.NewTicker(20 * time.Millisecond)
+}
+func (c *wallClock) attach(config *server.Config) { config.Clock = c }
 
 func listNamespaces(t *testing.T, config *rest.Config) error {
 	_, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{})
@@ -50,19 +54,19 @@ func listNamespaces(t *testing.T, config *rest.Config) error {
 
 // Clients verify by the true time, so all that was issued before the jump has expired for them.
 func TestCertificatesFollowTheClock(t *testing.T) {
-	for name, then := range map[string]time.Time{"400 days": time.Now().AddDate(0, 0, -400), "1970": time.Unix(0, 0), "the future": time.Now().AddDate(30, 0, 0)} {
+	for name, then := range map[string]time.Time{"400 days": time.Now().AddDate(0, 0, -400), "1970": time.Unix(1, 0), "the future": time.Now().AddDate(30, 0, 0)} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			clock := clocktest.NewFakeClock(then)
-			c := servertest.Start(t, withClock(clock))
+			clock := clockAt(then)
+			c := servertest.Start(t, clock.attach)
 			inside := c.PKI().LastingConfig(c.URL(), "inside", "system:masters")
 			if listNamespaces(t, inside) == nil || status.WriteCertificates(t.Context(), t.Output(), c.DataDir, time.Now()) == nil {
 				t.Fatal("certificates of another time are taken for good")
 			}
-			clock.SetTime(time.Now())
+			clock.set(time.Now())
 			check(t, listNamespaces(t, inside))
 			for _, file := range []string{"admin.kubeconfig", "super-admin.kubeconfig"} {
-				ticking(t, clock, func() error {
+				servertest.Eventually(t, func() error {
 					return listNamespaces(t, must(clientcmd.BuildConfigFromFlags("", filepath.Join(c.DataDir, file))))
 				})
 			}
@@ -75,7 +79,7 @@ func TestCertificatesFollowTheClock(t *testing.T) {
 }
 
 func TestAServerComesBackLateOnANewAddress(t *testing.T) {
-	old := servertest.Start(t, withClock(clocktest.NewFakeClock(time.Now().AddDate(0, 0, -400))), withFlags("--advertise-address=192.0.2.1"))
+	old := servertest.Start(t, clockAt(time.Now().AddDate(0, 0, -400)).attach, withFlags("--advertise-address=192.0.2.1"))
 	old.Stop()
 	c := servertest.Start(t, withFlags("--advertise-address=192.0.2.9", "--data-dir="+old.DataDir))
 	slice := must(c.Client.DiscoveryV1().EndpointSlices("default").Get(t.Context(), "kubernetes", metav1.GetOptions{}))
@@ -87,15 +91,15 @@ func TestAServerComesBackLateOnANewAddress(t *testing.T) {
 }
 
 func TestScheduledBackups(t *testing.T) {
-	dir, clock := t.TempDir(), clocktest.NewFakeClock(time.Now().AddDate(0, 0, -3))
+	dir, clock := t.TempDir(), clockAt(time.Now().AddDate(0, 0, -4))
 	others := []string{filepath.Join(dir, "mine.backup"), filepath.Join(dir, "proa-22000101T000000Z.backup")}
 	for _, path := range others {
 		check(t, os.WriteFile(path, nil, 0o600))
 	}
-	c := servertest.Start(t, withClock(clock), withFlags("--backup-dir="+dir, "--backup-keep=2"))
+	c := servertest.Start(t, clock.attach, withFlags("--backup-dir="+dir, "--backup-keep=2"))
 	var taken []string
 	for range 3 {
-		ticking(t, clock, func() error {
+		servertest.Eventually(t, func() error {
 			files := slices.DeleteFunc(must(filepath.Glob(dir+"/*.backup")), func(path string) bool { return slices.Contains(others, path) })
 			if len(files) != min(len(taken)+1, 2) || slices.Contains(taken, files[len(files)-1]) {
 				return fmt.Errorf("after %q, the folder has %q", taken, files)
@@ -103,7 +107,7 @@ func TestScheduledBackups(t *testing.T) {
 			taken = append(taken, files[len(files)-1])
 			return nil
 		})
-		clock.Step(24 * time.Hour)
+		clock.set(clock.Now().Add(24 * time.Hour))
 	}
 	c.Stop()
 	for _, path := range others {
@@ -179,4 +183,28 @@ func TestManifests(t *testing.T) {
 	if log.has("hunter2") == nil || log.has("notes.txt") == nil {
 		t.Error("the log quotes a secret, or names a file that is no manifest")
 	}
+}
+
+func TestChangedAccessFilesAreReloaded(t *testing.T) {
+	url, certificate, sign := provider(t)
+	const authentication, authorization = "{apiVersion: apiserver.config.k8s.io/v1, kind: AuthenticationConfiguration, %s}",
+		"{apiVersion: apiserver.config.k8s.io/v1, kind: AuthorizationConfiguration, authorizers: [{type: %s, name: only}]}"
+	who, may := saved(t, fmt.Sprintf(authentication, "jwt: []")), saved(t, fmt.Sprintf(authorization, "RBAC"))
+	write := func(path, format, part string) { check(t, pki.WriteFile(path, fmt.Appendf(nil, format, part))) }
+	var log logBook
+	c := servertest.Start(t, log.attach, clockAt(time.Now()).attach, withFlags("--authentication-config="+who, "--authorization-config="+may))
+	ann := bearerOf(t, c, sign(nil))
+	ann.gets("401 GET /api/v1/pods")
+	write(who, authentication, fmt.Sprintf(`jwt: [{issuer: {url: %q, audiences: [proa], certificateAuthority: %q}, claimMappings: {username: {claim: sub, prefix: ""}}}]`, url, certificate))
+	ann.eventuallyGets("403 GET /api/v1/pods")
+	write(may, authorization, "AlwaysAllow")
+	ann.eventuallyGets("200 GET /api/v1/pods")
+
+	write(may, authorization, "Misspelt")
+	write(who, authentication, "anonymous: {enabled: true}")
+	servertest.Eventually(t, func() error { return errors.Join(log.has("Misspelt"), log.has("needs a restart")) })
+	ann.gets("200 GET /api/v1/pods")
+	stranger(t, c).gets("401 GET /api/v1/pods")
+	write(who, authentication, "jwt: []")
+	ann.eventuallyGets("401 GET /api/v1/pods")
 }
