@@ -41,6 +41,8 @@ const (
 	StampAnnotation = "proa.dev/stamp"
 	// Finalizer holds a hub object until its Assignment says what becomes of its copies.
 	Finalizer = "federation.proa.dev/copies"
+	// OrphanedAnnotation records, on a hub object that is being deleted, that its copies are to be left behind.
+	OrphanedAnnotation = "proa.dev/orphaned"
 	// Manager is the hub's name in managedFields.
 	Manager = "proa-federation"
 	// CascadeAnnotation, if "true" on a claim, volume or CRD, has its copies deleted with it.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -23,9 +24,17 @@ type Assignment struct {
 	Object Reference `json:"object"`
 	// Placement names the Placement in force, if any.
 	Placement string `json:"placement,omitempty"`
-	// Rules is the placement that was last in force, with only this object's overrides. It stands in for a
-	// Placement that is gone, and tells an edited Placement from a relabelled member.
-	Rules PlacementSpec `json:"rules,omitzero"`
+	// Replicas and Rollout are as the Placement last had them, and hold while it is missing or matches nothing.
+	Replicas ReplicaMode `json:"replicas,omitempty"`
+	Rollout  Rollout     `json:"rollout,omitzero"`
+	// Patches are those of the overrides that some copy has. They hold likewise.
+	Patches []Patch `json:"patches,omitempty"`
+	// Total is the replicas that the shares were made from.
+	Total int32 `json:"total,omitempty"`
+	// Workload says that the object runs pods.
+	Workload bool `json:"workload,omitempty"`
+	// Scales names what a HorizontalPodAutoscaler scales, as in "deployments.apps/web".
+	Scales string `json:"scales,omitempty"`
 	// Deleted says that the object has been deleted, so that this is its tombstone.
 	Deleted bool `json:"deleted,omitempty"`
 	// Clusters has an entry for each member that has a copy, or should have one, in the order of their names.
@@ -91,18 +100,29 @@ type Copy struct {
 	// Fields is a digest of which fields the hub owned in the copy when it last applied it. Whoever changes
 	// one of them takes it over, so another digest means drift.
 	Fields string `json:"fields,omitempty"`
-	// Overrides are the positions, in the Assignment's rules, of those that patch this copy.
+	// Overrides are the positions, in the Placement, of those that patch this copy.
 	Overrides []int32 `json:"overrides,omitempty"`
 	// Needs are the objects that follow this copy, as in "secrets/tls".
 	Needs []string `json:"needs,omitempty"`
-	// Evicted says that a Placement was edited to leave this member out.
-	Evicted bool `json:"evicted,omitempty"`
+	// Labels is a digest of the member's labels when the Placement last chose it. It tells an edited
+	// Placement, which moves the copy, from a relabelled member, which does not.
+	Labels string `json:"labels,omitempty"`
+	// Trial says that a staged rollout has given this member a change, and waits for it to be healthy.
+	Trial bool `json:"trial,omitempty"`
 	// Origin is the UID of the hub object whose copy is being deleted or released.
 	Origin types.UID `json:"origin,omitempty"`
 	// State is one word for how the copy is doing.
 	State CopyState `json:"state"`
 	// Reason says why the copy is here, or what is wrong with it.
 	Reason string `json:"reason,omitempty"`
+}
+
+// A Patch is what one override of a Placement does.
+type Patch struct {
+	// Override is its position in the Placement.
+	Override int32 `json:"override"`
+	// Patch is as the override has it.
+	Patch runtime.RawExtension `json:"patch"`
 }
 
 // Room is how many replicas a member was found to have room for.
@@ -136,6 +156,9 @@ const (
 	Deleting    CopyState = "Deleting"  // the recorded intent to delete
 	Releasing   CopyState = "Releasing" // stays in the member, and loses the hub's marks
 )
+
+// Ending reports whether the hub is deleting or releasing the copy. c may be nil.
+func (c *Copy) Ending() bool { return c != nil && (c.State == Deleting || c.State == Releasing) }
 
 // AssignmentList is a list of Assignments.
 //

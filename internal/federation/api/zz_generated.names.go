@@ -16,6 +16,11 @@ func (in AssignmentList) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Bounds) OpenAPIModelName() string {
+	return "dev.proa.federation.v1.Bounds"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Cluster) OpenAPIModelName() string {
 	return "dev.proa.federation.v1.Cluster"
 }
@@ -51,6 +56,11 @@ func (in Override) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Patch) OpenAPIModelName() string {
+	return "dev.proa.federation.v1.Patch"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Placement) OpenAPIModelName() string {
 	return "dev.proa.federation.v1.Placement"
 }
@@ -73,6 +83,11 @@ func (in Reference) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Rollout) OpenAPIModelName() string {
 	return "dev.proa.federation.v1.Rollout"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in Room) OpenAPIModelName() string {
+	return "dev.proa.federation.v1.Room"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

@@ -29,8 +29,8 @@ type Copy struct {
 	trimmed string // JSON
 }
 
-// Decode fills in a typed object or a map with what is kept: metadata.generation, the numbers and booleans
-// directly under spec, and status.
+// Decode fills in a typed object or a map with what is kept: metadata.generation, status, and of spec its own
+// numbers and booleans, type and updateStrategy. That is enough to judge health by.
 func (c *Copy) Decode(into any) error {
 	return utiljson.Unmarshal([]byte(cmp.Or(c.trimmed, "{}")), into)
 }
@@ -82,7 +82,9 @@ func trim(o *object) string {
 	}
 	var spec map[string]json.RawMessage
 	_ = json.Unmarshal(o.Spec, &spec) // a custom resource's may be anything
-	maps.DeleteFunc(spec, func(_ string, v json.RawMessage) bool { return v[0] == '{' || v[0] == '[' || v[0] == '"' })
+	maps.DeleteFunc(spec, func(name string, v json.RawMessage) bool {
+		return (v[0] == '{' || v[0] == '[' || v[0] == '"') && name != "type" && name != "updateStrategy"
+	})
 	kept := `{"metadata":{"generation":` + strconv.FormatInt(o.Metadata.Generation, 10) + `}`
 	if scalars, err := json.Marshal(spec); err == nil && len(spec) > 0 {
 		kept += `,"spec":` + string(scalars)

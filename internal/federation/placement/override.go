@@ -2,6 +2,7 @@ package placement
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -17,20 +18,26 @@ import (
 	"proa.dev/proa/internal/federation/api"
 )
 
-// Override returns obj as the Policy's overrides leave it for a cluster. It does not change obj, and
-// returns obj itself if none applies. It adds no field that a patch does not, so the result can be applied.
-func (p Policy) Override(obj *unstructured.Unstructured, cluster *api.Cluster) (*unstructured.Unstructured, error) {
+// Patches returns those of the Policy's overrides that apply to an object in a cluster, in order.
+func (p Policy) Patches(kind, name string, cluster *api.Cluster) (patches []api.Patch) {
 	for i, override := range p.Spec.Overrides {
-		kind, name := override.Target.Kind, override.Target.Name
-		if kind != "" && kind != obj.GetKind() || name != "" && name != obj.GetName() || !selects(override.Clusters, cluster) {
-			continue
+		if target := override.Target; cmp.Or(target.Kind, kind) == kind && cmp.Or(target.Name, name) == name && selects(override.Clusters, cluster) {
+			patches = append(patches, api.Patch{Override: int32(i), Patch: override.Patch})
 		}
-		patched, err := applyPatch(obj, override.Patch.Raw)
+	}
+	return patches
+}
+
+// Override returns obj as patches leave it. It does not change obj, and returns obj itself if there are
+// none. It adds no field that a patch does not, so the result can be applied.
+func Override(obj *unstructured.Unstructured, patches []api.Patch) (*unstructured.Unstructured, error) {
+	for _, p := range patches {
+		patched, err := applyPatch(obj, p.Patch.Raw)
 		if err == nil {
 			err = sameIdentity(obj, patched)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("spec.overrides[%d] of placement %q: %w", i, p.Name, err)
+			return nil, fmt.Errorf("the Placement's spec.overrides[%d]: %w", p.Override, err)
 		}
 		obj = patched
 	}

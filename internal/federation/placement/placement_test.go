@@ -129,7 +129,7 @@ func TestOverride(t *testing.T) {
 	} {
 		policy := Policy{Spec: *parse[api.PlacementSpec](t, "overrides: ["+c.overrides+"]")}
 		obj := parse[unstructured.Unstructured](t, c.object)
-		got, err := policy.Override(obj, cluster("paris", "eu", "1"))
+		got, err := Override(obj, policy.Patches(obj.GetKind(), obj.GetName(), cluster("paris", "eu", "1")))
 		switch {
 		case !cmp.Equal(obj, parse[unstructured.Unstructured](t, c.object)):
 			t.Errorf("%s changed its input", c.overrides)
