@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -66,10 +67,32 @@ func restore(ctx context.Context, path, dataDir string, shared etcd.Config, now 
 	if err := r.fill(ctx, draft, shared, now.UnixMicro()); err != nil {
 		return Summary{}, err
 	}
+	if err := pki.WriteFile(filepath.Join(draft, restoredFile), strconv.AppendInt(nil, now.UnixMicro(), 10)); err != nil {
+		return Summary{}, err
+	}
 	if err = publish(draft, dataDir); errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EXDEV) {
 		err = fmt.Errorf("%s is a mount point; name a new folder inside it with --data-dir", dataDir)
 	}
 	return r.summary(), err
+}
+
+const restoredFile = "restored"
+
+// RestoredAt returns the revision at which a data folder was restored, or 0 if it never was. An object at or
+// below it is as the backup had it.
+func RestoredAt(dataDir string) (int64, error) {
+	path := filepath.Join(dataDir, restoredFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	revision, err := strconv.ParseInt(string(text), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", path, err)
+	}
+	return revision, nil
 }
 
 // emptyFolder returns the real path of dir, unless it holds something.

@@ -8,7 +8,6 @@
 package federation
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -38,23 +37,23 @@ type Config struct {
 	Restored int64
 }
 
-// Timing is how long the hub waits for things. A zero field has its default.
+// Timing is how long the hub waits for things.
 type Timing struct {
-	// ProbeInterval is how often each member is asked whether it is there: 2s.
+	// ProbeInterval is how often each member is asked whether it is there.
 	ProbeInterval time.Duration
-	// UnschedulableAfter is how long a replica waits for a node before it moves to another member: 1m.
+	// UnschedulableAfter is how long a replica waits for a node before it moves to another member.
 	UnschedulableAfter time.Duration
-	// ForbiddenWindow is how long a member's autoscaler keeps its bounds after it has scaled: 2m.
+	// ForbiddenWindow is how long a member's autoscaler keeps its bounds after it has scaled.
 	ForbiddenWindow time.Duration
 }
 
-func (t Timing) withDefaults() Timing {
-	return Timing{cmp.Or(t.ProbeInterval, 2*time.Second), cmp.Or(t.UnschedulableAfter, time.Minute), cmp.Or(t.ForbiddenWindow, autoscale.DefaultForbiddenWindow)}
+// DefaultTiming suits members that are on other networks.
+func DefaultTiming() Timing {
+	return Timing{ProbeInterval: 2 * time.Second, UnschedulableAfter: time.Minute, ForbiddenWindow: autoscale.DefaultForbiddenWindow}
 }
 
 // Run runs the hub until ctx ends or the store fails. Only one may run on a store at a time.
 func Run(ctx context.Context, c Config) error {
-	c.Timing = c.withDefaults()
 	hub := control.ControllerClient(c.Registry, c.Events, "federation")
 	hub.Manager = api.Manager
 	snapshot, err := c.Registry.Store.Latest(ctx)

@@ -19,7 +19,7 @@ import (
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/controllers"
-	"proa.dev/proa/internal/federation/autoscale"
+	"proa.dev/proa/internal/federation"
 	"proa.dev/proa/internal/federation/dns"
 	"proa.dev/proa/internal/store/etcd"
 )
@@ -48,9 +48,9 @@ type Config struct {
 	Backups      backup.Schedule
 	Clock        clock.WithTicker // dates certificates and backups
 	Federation   bool             // turn it on, as `proa federation init` does
+	Hub          federation.Timing
 
 	FederationDNS dns.Config
-	HPAWindow     time.Duration // how long a member's autoscaler is left alone after it has scaled
 
 	Sharing     Sharing
 	Auth        auth.Config
@@ -73,11 +73,11 @@ func Defaults() Config {
 		MaxStreams:      1000,
 		Profiling:       true,
 		ShutdownTimeout: time.Minute,
+		Hub:             federation.DefaultTiming(),
 		EventTTL:        time.Hour,
 		Backups:         backup.DefaultSchedule(),
 		Clock:           clock.RealClock{},
 		FederationDNS:   dns.Defaults(),
-		HPAWindow:       autoscale.DefaultForbiddenWindow,
 		Sharing:         Sharing{Etcd: etcd.Defaults()},
 		Auth:            auth.Defaults(),
 		Admission:       admission.Defaults(),
@@ -112,7 +112,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	c.Backups.AddFlags(flags)
 	flags.BoolVar(&c.Federation, "federation", c.Federation, "turn the federation on at start, as proa federation init does; once on, it stays on")
 	c.FederationDNS.AddFlags(flags)
-	flags.DurationVar(&c.HPAWindow, "hpa-scale-forbidden-window", c.HPAWindow, "how long the federation leaves a member's autoscaler alone after it has scaled")
+	flags.DurationVar(&c.Hub.ForbiddenWindow, "hpa-scale-forbidden-window", c.Hub.ForbiddenWindow, "how long the federation leaves a member's autoscaler alone after it has scaled")
 	c.Sharing.addFlags(flags)
 	c.Auth.AddFlags(flags)
 	c.Admission.AddFlags(flags)
@@ -125,8 +125,8 @@ func (c *Config) validate() error {
 		return errors.New("--data-dir is empty; name a folder")
 	case c.EventTTL <= 0:
 		return fmt.Errorf("--event-ttl is %v; it must be above zero, such as 1h", c.EventTTL)
-	case c.HPAWindow < 0:
-		return fmt.Errorf("--hpa-scale-forbidden-window is %v; it must not be negative", c.HPAWindow)
+	case c.Hub.ForbiddenWindow < 0:
+		return fmt.Errorf("--hpa-scale-forbidden-window is %v; it must not be negative", c.Hub.ForbiddenWindow)
 	case c.MaxStreams < 1:
 		return fmt.Errorf("--http2-max-streams-per-connection is %d; it must be at least 1", c.MaxStreams)
 	case c.NodePorts.Size < 1 || c.NodePorts.Base < 1:

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"proa.dev/proa/internal/admission"
+	"proa.dev/proa/internal/federation"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/placement"
 	"proa.dev/proa/internal/registry"
@@ -29,6 +30,14 @@ func newHubAdmission(config admission.Config, s *store.Store, rights authorizer.
 	config.Disable = slices.DeleteFunc(slices.Concat(config.Disable, membersOwn), func(name string) bool { return name == "NamespaceLifecycle" })
 	chain, err := admission.New(config, admission.Deps{Store: s, Authorizer: rights})
 	return hubAdmission{chain}, err
+}
+
+func (a hubAdmission) Mutate(ctx context.Context, w *registry.Write) error {
+	err := a.Chain.Mutate(ctx, w)
+	if err == nil {
+		federation.Hold(w)
+	}
+	return err
 }
 
 func (a hubAdmission) Validate(ctx context.Context, w *registry.Write) error {

@@ -18,6 +18,7 @@ import (
 
 	"proa.dev/proa/internal/apiserver"
 	"proa.dev/proa/internal/auth"
+	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/controllers/clusterrole"
 	"proa.dev/proa/internal/controllers/eventexpiry"
@@ -25,6 +26,7 @@ import (
 	"proa.dev/proa/internal/controllers/namespace"
 	"proa.dev/proa/internal/extensions/custom"
 	"proa.dev/proa/internal/extensions/services"
+	"proa.dev/proa/internal/federation"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/dns"
 	"proa.dev/proa/internal/openapi"
@@ -112,11 +114,18 @@ func (h *hub) dns() dns.Config {
 // lead runs the federation's controllers for one term of office. None of them makes pods.
 func (h *hub) lead(ctx context.Context) error {
 	config := &h.server.config
+	restored, err := backup.RestoredAt(config.DataDir)
+	if err != nil {
+		return err
+	}
 	events := control.NewRecorder(h.log)
 	runner := control.NewRunner(h.registry, events, h.log,
 		namespace.New(nil), garbage.New(config.Controllers.NeverCollected), h.definitions.Controller(), clusterrole.New(), eventexpiry.New(config.EventTTL))
 	jobs, ctx := errgroup.WithContext(ctx)
 	jobs.Go(func() error { events.Run(ctx); return nil })
 	jobs.Go(func() error { return runner.Run(ctx) })
+	jobs.Go(func() error {
+		return federation.Run(ctx, federation.Config{Registry: h.registry, Events: events, Log: h.log, Timing: config.Hub, Restored: restored})
+	})
 	return jobs.Wait()
 }
