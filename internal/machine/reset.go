@@ -16,6 +16,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/node/network"
 	"proa.dev/proa/internal/node/runtime"
 	"proa.dev/proa/internal/standalone"
@@ -37,7 +38,7 @@ func (r Reset) Run(ctx context.Context) error {
 	nodeDir := standalone.NodeDir(r.DataDir)
 	var data, settings []string
 	if len(present(r.DataDir, "format", "lock")) == 2 { // others have files named format too
-		data = present(r.DataDir, "admin.kubeconfig", "super-admin.kubeconfig", "pki", "db", pebble.EtcdFile, "lock", "format")
+		data = present(r.DataDir, "admin.kubeconfig", "super-admin.kubeconfig", api.Kubeconfig, "pki", "db", pebble.EtcdFile, "lock", "format")
 	}
 	made, err := standalone.Made(nodeDir)
 	if err != nil {

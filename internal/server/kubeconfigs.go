@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"proa.dev/proa/internal/auth"
+	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/pki"
 )
 
@@ -17,7 +19,7 @@ const clockCheck = 10 * time.Second
 // kubeconfigAge is how old the administrators' credentials get. So a copy of them is good for most of a year.
 const kubeconfigAge = 30 * 24 * time.Hour
 
-// WriteKubeconfigs issues both administrators' credentials into a data folder.
+// WriteKubeconfigs issues the administrators' credentials into a data folder.
 func WriteKubeconfigs(keys *pki.Bundle, dataDir, url string) error {
 	var writes errgroup.Group
 	writes.Go(func() error {
@@ -26,6 +28,10 @@ func WriteKubeconfigs(keys *pki.Bundle, dataDir, url string) error {
 	writes.Go(func() error {
 		return keys.WriteKubeconfig(filepath.Join(dataDir, "super-admin.kubeconfig"), url, auth.SuperAdminUser, "system:masters")
 	})
+	federation := filepath.Join(dataDir, api.Kubeconfig)
+	if _, err := os.Stat(federation); err == nil { // it is there once the federation is on
+		writes.Go(func() error { return keys.WriteKubeconfig(federation, url+api.Path, auth.AdminUser, auth.AdminGroup) })
+	}
 	return writes.Wait()
 }
 
