@@ -17,6 +17,7 @@ import (
 
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/store"
+	"proa.dev/proa/internal/store/etcd"
 )
 
 // self names the Service of the API server, and the ServiceCIDR that its address is from.
@@ -28,6 +29,10 @@ func (s *Server) bootstrap(ctx context.Context) error {
 	const attempts = 100 // each one lost means that another server wrote the same objects
 	for attempt := 1; ; attempt++ {
 		err := s.writeFirstObjects(ctx)
+		if etcd.IsFull(err) { // it takes a server to delete objects, and the leader will write these later
+			s.config.Log.Warn("the server starts, but can't write", "error", err)
+			return nil
+		}
 		if attempt == attempts || !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			return err
 		}

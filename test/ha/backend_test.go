@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -300,7 +299,7 @@ func TestAFullEtcdReadsDeletesAndRecovers(t *testing.T) {
 		}
 		stored = append(stored, name)
 	}
-	if full, ok := errors.AsType[*apierrors.StatusError](err); !ok || full.Status().Code != http.StatusInsufficientStorage {
+	if !etcd.IsFull(err) {
 		t.Fatalf("after %d writes, got %v", len(stored), err)
 	}
 	if n := len(newReplica(t, m.config()).state()) - 1; n != len(stored) {

@@ -103,7 +103,8 @@ func (m *member) set(t *testing.T, key, value string) (revision int64) {
 
 // compact drops all history, as another user of the same etcd might.
 func (m *member) compact(t *testing.T) {
-	must(m.Compact(t.Context(), &pb.CompactionRequest{Revision: m.set(t, "/other", ""), Physical: true}))
+	now := must(m.Range(t.Context(), &pb.RangeRequest{Key: []byte("any")})).Header.Revision
+	must(m.Compact(t.Context(), &pb.CompactionRequest{Revision: now, Physical: true}))
 }
 
 func names(prefix string, n int) (all []string) {

@@ -247,3 +247,20 @@ func TestABackupMovesAClusterBothWays(t *testing.T) {
 	_, err := backup.RestoreTo(ctx, file, filepath.Join(t.TempDir(), "data"), config, time.Now())
 	wantError(t, err, "is not empty")
 }
+
+func TestAServerStartsOnAFullEtcd(t *testing.T) {
+	config, ctx := startEtcd(t, "--quota-backend-bytes=4000000").config(), t.Context()
+	first := servertest.Start(t, on(config))
+	var err error
+	for i := 0; err == nil; i++ {
+		big := &corev1.ConfigMap{ObjectMeta: named(fmt.Sprint("big-", i)), Data: map[string]string{"a": strings.Repeat("x", 300_000)}}
+		_, err = first.Client.CoreV1().ConfigMaps("default").Create(ctx, big, metav1.CreateOptions{})
+	}
+	wantError(t, err, "etcd is full", "alarm disarm")
+	first.Stop()
+	maps := servertest.Start(t, on(config), in(first.DataDir)).Client.CoreV1().ConfigMaps("default")
+	must(0, maps.Delete(ctx, "big-0", metav1.DeleteOptions{}))
+	if _, err := maps.Get(ctx, "big-0", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		t.Errorf("after the delete, got %v", err)
+	}
+}

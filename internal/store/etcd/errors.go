@@ -35,6 +35,12 @@ func errFull() error {
 	}}
 }
 
+// IsFull reports whether a write was refused because etcd has reached its quota.
+func IsFull(err error) bool {
+	refused, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && refused.Status().Code == http.StatusInsufficientStorage
+}
+
 // isTooLarge is true of etcd's refusal, and of gRPC's, which comes first for a far larger request.
 func isTooLarge(err error) bool {
 	return is(err, rpctypes.ErrRequestTooLarge) || is(err, rpctypes.ErrTooManyOps) ||
