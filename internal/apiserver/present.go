@@ -4,15 +4,20 @@ import (
 	"encoding/json"
 	"iter"
 	"net/http"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	"proa.dev/proa/internal/apiserver/wire"
 	"proa.dev/proa/internal/audit"
+	"proa.dev/proa/internal/join"
+	"proa.dev/proa/internal/outline"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
 )
@@ -24,6 +29,7 @@ type presenter struct {
 	kind     schema.GroupVersionKind // of what it makes of one object
 	variant  string
 	include  metav1.IncludeObjectPolicy
+	outline  bool // of pods
 	headed   bool // a watch sends a table's columns once
 }
 
@@ -33,6 +39,9 @@ func (c *call) presenter() (*presenter, error) {
 		p.format.Media = wire.JSON // whose cached bytes it shares
 	}
 	p.variant = string(p.format.Media) + string(p.format.Shape) + p.format.Version + c.Variant()
+	if c.Resource.Plural == "pods" && c.Resource.Group == "" && c.Subresource == "" && runsNetwork(c.User) {
+		p.outline, p.variant = true, p.variant+" outline"
+	}
 	if p.format.Shape != wire.Whole {
 		p.kind = schema.GroupVersionKind{Group: metav1.GroupName, Version: p.format.Version, Kind: string(p.format.Shape)}
 	}
@@ -43,10 +52,23 @@ func (c *call) presenter() (*presenter, error) {
 	return nil, apierrors.NewBadRequest("includeObject must be Metadata, Object or None")
 }
 
+// runsNetwork reports whether who is the identity of a node's network services.
+func runsNetwork(who user.Info) bool {
+	return who != nil && (who.GetName() == user.KubeProxy || slices.Contains(who.GetGroups(), join.NetworkGroup))
+}
+
+func (p *presenter) read(item *store.Item) (registry.Object, error) {
+	obj, err := p.endpoint.Read(item)
+	if err == nil && p.outline {
+		return outline.Of(obj.(*corev1.Pod)), nil
+	}
+	return obj, err
+}
+
 // item returns a stored object, bare. Tables are not cached, since they show ages.
 func (p *presenter) item(item *store.Item) ([]byte, error) {
 	encode := func() ([]byte, error) {
-		obj, err := p.endpoint.Read(item)
+		obj, err := p.read(item)
 		if err != nil {
 			return nil, err
 		}
@@ -108,7 +130,7 @@ func (p *presenter) element(item *store.Item) ([]byte, error) {
 	if p.format.Shape != wire.Table {
 		return p.item(item)
 	}
-	obj, err := p.endpoint.Read(item)
+	obj, err := p.read(item)
 	if err != nil {
 		return nil, err
 	}

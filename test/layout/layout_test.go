@@ -70,7 +70,7 @@ func TestImportsPointDown(t *testing.T) {
 			case to == "" || to == from:
 			case slices.Index(layers, to) < slices.Index(layers, from):
 				t.Errorf("%s imports %s, which is above it", packages[0], imported)
-			case from == "node" && to != "version" && to != "textfile":
+			case from == "node" && to != "version" && to != "textfile" && to != "outline":
 				t.Errorf("%s imports %s, but a node is an ordinary client of the API", packages[0], imported)
 			}
 		}

@@ -7,12 +7,16 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
+	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/server/servertest"
 )
 
@@ -89,4 +93,27 @@ containers: [{name: main, args: ["echo saved > /data/file; mkdir /data/mounted"]
 		}
 		return nil
 	})
+}
+
+func TestTheNetworkSeesOnlyOutlinesOfPods(t *testing.T) {
+	c := &cluster{Cluster: servertest.Start(t)}
+	const pods = "/api/v1/namespaces/default/pods"
+	c.apply(t, pods, `{metadata: {name: db, labels: {tier: data}, annotations: {note: sesame}},
+  spec: {containers: [{name: main, image: db, env: [{name: PASSWORD, value: sesame}], ports: [{name: sql, containerPort: 5432}]}]}}`)
+	c.awaitPath(t, pods, "sesame") // which has the whole pod's bytes cached
+	for _, who := range []*rest.Config{c.As(t, "system:kube-proxy"), c.As(t, join.NetworkPrefix+nodeName, join.NetworkGroup)} {
+		client := must(kubernetes.NewForConfig(who))(t).CoreV1().RESTClient()
+		for _, query := range []string{"?includeObject=Object", "?includeObject=Object&watch=1&timeoutSeconds=1"} {
+			accepts := []string{"application/json;as=Table;v=v1;g=meta.k8s.io", "application/json", "application/vnd.kubernetes.protobuf"}
+			if strings.Contains(query, "watch") {
+				accepts = accepts[2:]
+			}
+			for _, accept := range accepts {
+				body := string(must(client.Get().RequestURI(pods+query).SetHeader("Accept", accept).DoRaw(t.Context()))(t))
+				if check(t, lacks(body, "tier", "sql")); strings.Contains(body, "sesame") {
+					t.Errorf("%s as %s gives away %q", query, accept, body)
+				}
+			}
+		}
+	}
 }

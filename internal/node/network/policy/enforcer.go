@@ -22,6 +22,7 @@ import (
 	"proa.dev/proa/internal/node/network/nft"
 	"proa.dev/proa/internal/node/network/watch"
 	"proa.dev/proa/internal/node/wake"
+	"proa.dev/proa/internal/outline"
 )
 
 // Config describes the node whose pods are to be isolated.
@@ -78,7 +79,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 func (e *Enforcer) Admit(ctx context.Context, pod *corev1.Pod, ips []string) error {
 	e.mu.Lock()
 	maps.DeleteFunc(e.admitted, func(_ netip.Addr, a admission) bool { return a.pod.UID == pod.UID })
-	pod = watch.TrimPod(pod)
+	pod = outline.Of(pod)
 	pod.Spec.NodeName = e.NodeName
 	for _, ip := range ips {
 		if a, err := netip.ParseAddr(ip); err == nil && !pod.Spec.HostNetwork {

@@ -36,7 +36,7 @@ const (
 // A world is what policies are judged against.
 type world struct {
 	policies   []*networkingv1.NetworkPolicy
-	pods       map[netip.Addr]*corev1.Pod // trimmed by watch.TrimPod
+	pods       map[netip.Addr]*corev1.Pod // outlines
 	namespaces map[string]labels.Set
 }
 

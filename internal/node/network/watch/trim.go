@@ -1,18 +1,18 @@
 package watch
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"proa.dev/proa/internal/outline"
 )
 
 // trim drops what no network service reads, since every node holds every object.
 func trim(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Pod:
-		return TrimPod(o), nil
+		return outline.Of(o), nil // a stock server sends it whole
 	case *corev1.Node:
 		return &corev1.Node{
 			ObjectMeta: identity(o.ObjectMeta),
@@ -29,19 +29,6 @@ func trim(object any) (any, error) {
 		delete(o.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 	}
 	return object, nil
-}
-
-// TrimPod returns as much of pod as a Cluster keeps. The ports of all its containers are under one.
-func TrimPod(pod *corev1.Pod) *corev1.Pod {
-	var ports []corev1.ContainerPort
-	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		ports = append(ports, c.Ports...)
-	}
-	return &corev1.Pod{
-		ObjectMeta: identity(pod.ObjectMeta),
-		Spec:       corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: []corev1.Container{{Ports: ports}}},
-		Status:     corev1.PodStatus{Phase: pod.Status.Phase, PodIPs: pod.Status.PodIPs},
-	}
 }
 
 func identity(m metav1.ObjectMeta) metav1.ObjectMeta {
