@@ -21,6 +21,7 @@ import (
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/autoscale"
+	"proa.dev/proa/internal/federation/dns"
 	"proa.dev/proa/internal/federation/member"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -32,6 +33,7 @@ type Config struct {
 	Events   *control.Recorder
 	Log      *slog.Logger
 	Timing
+	DNS dns.Config
 
 	// Restored is the revision at which the store was restored from a backup, or 0.
 	Restored int64
@@ -78,6 +80,9 @@ func Run(ctx context.Context, c Config) error {
 	running.Go(func() error { return fleet.Run(ctx) })
 	running.Go(func() error { return sync.run(ctx) })
 	running.Go(func() error { census.run(ctx); return nil })
+	if c.DNS.Zone != "" {
+		running.Go(func() error { return dns.Run(ctx, c.DNS, hub, fleet, c.Log) })
+	}
 	return running.Wait()
 }
 

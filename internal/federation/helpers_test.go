@@ -75,7 +75,7 @@ func resourceOf(kind string) schema.GroupVersionResource {
 	version := map[string]string{
 		"deployment": "apps/v1", "statefulset": "apps/v1", "job": "batch/v1", "horizontalpodautoscaler": "autoscaling/v2",
 		"role": "rbac.authorization.k8s.io/v1", "clusterrole": "rbac.authorization.k8s.io/v1", "widget": "example.com/v1",
-		"customresourcedefinition": "apiextensions.k8s.io/v1", "lease": "coordination.k8s.io/v1",
+		"customresourcedefinition": "apiextensions.k8s.io/v1", "lease": "coordination.k8s.io/v1", "endpointslice": "discovery.k8s.io/v1",
 		"cluster": api.GroupVersion.String(), "placement": api.GroupVersion.String(), "assignment": api.GroupVersion.String(),
 	}[kind]
 	return must(schema.ParseGroupVersion(cmp.Or(version, "v1"))).WithResource(kind + "s")

@@ -125,7 +125,7 @@ func (h *hub) lead(ctx context.Context) error {
 	jobs.Go(func() error { events.Run(ctx); return nil })
 	jobs.Go(func() error { return runner.Run(ctx) })
 	jobs.Go(func() error {
-		return federation.Run(ctx, federation.Config{Registry: h.registry, Events: events, Log: h.log, Timing: config.Hub, Restored: restored})
+		return federation.Run(ctx, federation.Config{Registry: h.registry, Events: events, Log: h.log, Timing: config.Hub, DNS: h.dns(), Restored: restored})
 	})
 	return jobs.Wait()
 }

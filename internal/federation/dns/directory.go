@@ -26,7 +26,7 @@ const (
 	// workers keep one slow host name from holding up every Service.
 	workers = 8
 	// retryListen is how soon the hub tries again for an address that it could not listen at.
-	retryListen = 5 * time.Second
+	retryListen = time.Second
 )
 
 // A directory keeps a listing of each of the hub's Services, from what the fleet sees of their copies.
@@ -92,7 +92,10 @@ func (d *directory) listen(ctx context.Context) {
 func (d *directory) setFault(fault error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if fault != nil && d.fault == nil {
+	if (fault == nil) == (d.fault == nil) {
+		return
+	}
+	if fault != nil {
 		d.log.Error("the federation's DNS zone is not served", control.Cause(fault))
 	}
 	d.fault = fault

@@ -103,7 +103,11 @@ func (s *survey) addressesIn(m *member.Member, service *corev1.Service) (address
 func lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", strings.TrimSuffix(host, ".")+".")
+	name := host
+	if strings.Contains(host, ".") {
+		name += "." // or a hub in a pod would try its search path first
+	}
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 	if err != nil { // its text has a port that changes, and would change the condition each time
 		return nil, fmt.Errorf("the hub can't resolve %s", host)
 	}
