@@ -20,7 +20,7 @@ const (
 	probeInterval = 5 * time.Second
 	probeTimeout  = 3 * time.Second
 	probePause    = 250 * time.Millisecond
-	dialTimeout   = 10 * time.Second
+	dialTimeout   = 5 * time.Second
 )
 
 // Failover returns a copy of config whose requests go to whichever server the node uses at the time.

@@ -73,7 +73,7 @@ func (s *Server) openEtcd(ctx context.Context) (store.Backend, error) {
 		}
 	}
 	s.dump = s.etcd.Dump
-	s.jobs = append(s.jobs, s.etcd.Wait, s.outlastStore)
+	s.jobs = append(s.jobs, s.etcd.Wait, s.superviseStore)
 	return s.etcd, nil
 }
 
@@ -109,22 +109,9 @@ func (s *Server) connectEtcd(ctx context.Context, mayCreate bool) (*etcd.Backend
 	return etcd.Open(ctx, s.config.Sharing.Etcd, etcd.Claim{Keys: fingerprint, MayCreate: mayCreate}, s.config.Log)
 }
 
-// outlastStore stops a server that can't read what another has written, such as a value under a key that it lacks.
-func (s *Server) outlastStore(ctx context.Context) error {
-	for {
-		_, watch := s.store.ListAndWatch(termKey().Query())
-		select {
-		case <-ctx.Done():
-		case <-watch.Ready():
-		}
-		_, err := watch.Take()
-		if watch.Stop(); ctx.Err() != nil {
-			return nil
-		}
-		if err != nil && !errors.Is(err, store.ErrTooSlow) {
-			return err
-		}
-	}
+// superviseStore stops a server that can't read what another has written, such as a value under a key that it lacks.
+func (s *Server) superviseStore(ctx context.Context) error {
+	return follow(ctx, s.store, termKey(), func(*store.Item) bool { return true })
 }
 
 // inStep has memory catch up with etcd before a request is looked at. So a role, a token, a webhook or a definition is

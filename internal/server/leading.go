@@ -79,13 +79,14 @@ func (s *Server) serveTerm(ctx context.Context, govern job) error {
 		return nil
 	case term := <-elected:
 		s.config.Log.Info("this server now runs the controllers")
+		running.Go(func() { office.awaitSuccessor(term); withdraw() })
 		// Memory has followed the commit that began the term, and any later view is as good as a watcher's.
 		if err := govern(etcd.Fenced(etcd.Synced(term), office.fence())); term.Err() == nil {
 			return err
 		}
 	}
 	if ctx.Err() == nil {
-		s.config.Log.Warn("this server could not renew its lease, and no longer runs the controllers")
+		s.config.Log.Warn("this server has lost its lease, and no longer runs the controllers")
 	}
 	return nil
 }

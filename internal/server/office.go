@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -81,6 +82,31 @@ func (o *office) Update(ctx context.Context, record resourcelock.LeaderElectionR
 		o.term.CompareAndSwap(0, written.Revision)
 	}
 	return err
+}
+
+// awaitSuccessor returns when another term has begun, or ctx ends. The elector would go on trying until its deadline.
+func (o *office) awaitSuccessor(ctx context.Context) {
+	_ = follow(ctx, o.store, termKey(), func(term *store.Item) bool { return revisionOf(term) == o.term.Load() }) // superviseStore reports a failure
+}
+
+// follow shows goOn each state of an object, until it says no, ctx ends or the store fails.
+func follow(ctx context.Context, s *store.Store, key store.Key, goOn func(*store.Item) bool) error {
+	for ctx.Err() == nil {
+		view, watch := s.ListAndWatch(key.Query())
+		if !goOn(view.Get(key)) {
+			watch.Stop()
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-watch.Ready():
+		}
+		_, err := watch.Take()
+		if watch.Stop(); err != nil && !errors.Is(err, store.ErrTooSlow) {
+			return err
+		}
+	}
+	return nil
 }
 
 // resign lets another server lead at once, unless one does already. If it fails, the Lease expires.

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -44,15 +45,19 @@ func another(t *testing.T, first *servertest.Cluster, config etcd.Config) *serve
 	return servertest.Start(t, on(config), joining(first.URL(), must(join.CreateServerToken(t.Context(), first.Config, first.PKI(), time.Hour))))
 }
 
-// refusal returns why a server does not start.
-func refusal(t *testing.T, options ...func(*server.Config)) error {
+// start is for a server that should fail.
+func start(ctx context.Context, t *testing.T, options ...func(*server.Config)) (*server.Server, error) {
 	config := server.Defaults()
 	config.DataDir, config.Listen, config.Log = t.TempDir(), "127.0.0.1:0", slog.New(slog.DiscardHandler)
 	for _, option := range options {
 		option(&config)
 	}
+	return server.Start(ctx, config)
+}
+
+func refusal(t *testing.T, options ...func(*server.Config)) error {
 	ctx, stop := context.WithCancel(t.Context())
-	running, err := server.Start(ctx, config)
+	running, err := start(ctx, t, options...)
 	if stop(); err == nil {
 		_ = running.Wait()
 	}
@@ -263,4 +268,25 @@ func TestAServerStartsOnAFullEtcd(t *testing.T) {
 	if _, err := maps.Get(ctx, "big-0", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("after the delete, got %v", err)
 	}
+}
+
+func TestObjectsAreEncryptedAcrossServers(t *testing.T) {
+	m, file, ctx := startEtcd(t), filepath.Join(t.TempDir(), "encryption.yaml"), t.Context()
+	must(0, os.WriteFile(file, []byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration,
+  resources: [{resources: [podtemplates], providers: [{aesgcm: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]}`), 0o600))
+	encrypting := func(c *server.Config) { c.EncryptionFile = file }
+	a := servertest.Start(t, on(m.config()), encrypting)
+	joinsA := joining(a.URL(), must(join.CreateServerToken(ctx, a.Config, a.PKI(), time.Hour)))
+	b, keyless := servertest.Start(t, on(m.config()), encrypting, joinsA), must(start(ctx, t, on(m.config()), joinsA))
+
+	template := &corev1.PodTemplate{ObjectMeta: named("t")}
+	template.Template.Spec.Containers = []corev1.Container{{Name: "main", Image: "confidential"}}
+	must(a.Client.CoreV1().PodTemplates("default").Create(ctx, template, metav1.CreateOptions{}))
+	if got := must(b.Client.CoreV1().PodTemplates("default").Get(ctx, "t", metav1.GetOptions{})).Template.Spec.Containers[0].Image; got != "confidential" {
+		t.Errorf("the other server reads %q", got)
+	}
+	if stored := must(m.Range(ctx, &pb.RangeRequest{Key: []byte("/proa/objects/podtemplates/default/t")})).Kvs[0].Value; strings.Contains(string(stored), "confidential") {
+		t.Error("etcd has it in the clear")
+	}
+	wantError(t, keyless.Wait(), "it is encrypted")
 }
