@@ -138,8 +138,6 @@ func (s *situation) scalingMember(site *site) autoscale.Member {
 	return m
 }
 
-var errOverriddenBounds = errors.New("an override may not set minReplicas or maxReplicas, which the hub shares out; use the min and max of the Placement's clusters")
-
 func hasBounds(hpa *unstructured.Unstructured) bool {
 	spec, _ := hpa.Object["spec"].(map[string]any)
 	return spec["minReplicas"] != nil || spec["maxReplicas"] != nil

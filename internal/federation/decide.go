@@ -115,9 +115,7 @@ func (s *situation) override(site *site) {
 	for _, p := range site.patches {
 		site.entry.Overrides = append(site.entry.Overrides, p.Override)
 	}
-	if site.variant = s.subject.variant(site.patches); site.variant.replicas != nil {
-		site.rule.Min, site.rule.Max = *site.variant.replicas, site.variant.replicas
-	}
+	site.variant = s.subject.variant(site.patches)
 }
 
 // anchor returns why the object's copies stay where they are, or "" if they may move.

@@ -54,7 +54,9 @@ func idle(c *server.Config) {
 }
 
 // federate starts a hub and members, each of which has its name as its label "site".
-func federate(t *testing.T, names ...string) *world { return federateWith(t, func(*server.Config) {}, names...) }
+func federate(t *testing.T, names ...string) *world {
+	return federateWith(t, func(*server.Config) {}, names...)
+}
 
 func federateWith(t *testing.T, option func(*server.Config), names ...string) *world {
 	t.Parallel()

@@ -183,8 +183,6 @@ func (s *situation) duplicate(reduction int32) {
 	shares, unready := split.Duplicate(total, rules), false
 	for _, site := range s.sites {
 		switch {
-		case site.role == open && site.variant.replicas != nil:
-			site.entry.Share = *site.variant.replicas
 		case site.role == open && s.anchor() != "":
 			site.entry.Share = max(shares[site.name], min(site.oldShare(), total))
 		case site.role == open:

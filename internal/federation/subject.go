@@ -3,6 +3,7 @@ package federation
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -41,8 +42,7 @@ type variant struct {
 	json   []byte
 	digest string
 	mentions
-	replicas *int32 // if an override sets them
-	err      error
+	err error
 }
 
 func keyOf(ref api.Reference) store.Key {
@@ -156,26 +156,18 @@ func (s *subject) variant(patches []api.Patch) *variant {
 }
 
 func (s *subject) patched(patches []api.Patch) (*variant, error) {
-	const unset = int64(-1) // so that a patch finds replicas to replace
 	template, err := s.plain.object()
-	if err == nil && s.replicasPath != nil {
-		err = unstructured.SetNestedField(template.Object, unset, s.replicasPath...)
-	}
 	if err == nil {
 		template, err = placement.Override(template, patches)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if s.resource.Storage() == autoscalers && hasBounds(template) {
-		return nil, errOverriddenBounds
+	if _, set, _ := unstructured.NestedFieldNoCopy(template.Object, s.replicasPath...); set && s.replicasPath != nil ||
+		s.resource.Storage() == autoscalers && hasBounds(template) {
+		return nil, errors.New("an override may not set replicas, which the hub shares out; use the weight, min and max of the Placement's clusters")
 	}
-	replicas, set, _ := unstructured.NestedInt64(template.Object, s.replicasPath...)
-	v := s.newVariant(template)
-	if set && replicas != unset {
-		v.replicas = new(clamp(replicas))
-	}
-	return v, nil
+	return s.newVariant(template), nil
 }
 
 // object returns a new copy of the template.

@@ -2,7 +2,6 @@ package federation
 
 import (
 	"bytes"
-	"iter"
 	"maps"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -118,7 +117,7 @@ func pick(v any, set *fieldpath.Set) any {
 }
 
 // elementFor finds how a set refers to an item of a list: by its keys, its value or its position.
-func elementFor(set *fieldpath.Set, index int, item any) (fieldpath.PathElement, bool) {
+func elementFor(set *fieldpath.Set, index int, item any) (element fieldpath.PathElement, found bool) {
 	fields, _ := item.(map[string]any)
 	matches := func(e fieldpath.PathElement) bool {
 		if e.Key == nil {
@@ -131,14 +130,14 @@ func elementFor(set *fieldpath.Set, index int, item any) (fieldpath.PathElement,
 		}
 		return true
 	}
-	for _, elements := range []iter.Seq[fieldpath.PathElement]{set.Children.All(), set.Members.All()} {
-		for e := range elements {
-			if matches(e) {
-				return e, true
-			}
+	consider := func(e fieldpath.PathElement) {
+		if !found && matches(e) {
+			element, found = e, true
 		}
 	}
-	return fieldpath.PathElement{}, false
+	set.Children.Iterate(consider)
+	set.Members.Iterate(consider)
+	return element, found
 }
 
 // withKeys adds the keys of a list item that were left to their defaults, such as a port's protocol.

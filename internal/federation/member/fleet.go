@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
+
 	"proa.dev/proa/internal/control"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/store"
@@ -69,6 +71,7 @@ func (f *Fleet) publish(cluster string, s State) {
 
 // Run runs a prober for each Cluster, until ctx ends or the store fails.
 func (f *Fleet) Run(ctx context.Context) error {
+	ctx = logr.NewContext(ctx, logr.Discard()) // client-go logs errors that it also returns
 	probers := map[string]*prober{}
 	defer func() {
 		for _, p := range probers {
