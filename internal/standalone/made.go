@@ -39,7 +39,7 @@ func noteMade(machine node.Config) error {
 		return err
 	}
 	known := len(paths)
-	for _, name := range []string{"plugins_registry", "device-plugins", "plugins", "pods"} {
+	for _, name := range []string{"plugins_registry", "device-plugins", "plugins", "pods", "pod-resources"} {
 		path := filepath.Join(machine.Options.RootDir, name)
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) && !slices.Contains(paths, path) {
 			paths = append(paths, path)
