@@ -44,7 +44,10 @@ func (s *Server) rotateKeys(ctx context.Context) error {
 	if s.encryption == nil {
 		return nil
 	}
-	rewritten, err := s.encryption.Rotate(ctx, s.store, s.federation.store)
+	s.federation.mu.Lock()
+	federation := s.federation.store
+	s.federation.mu.Unlock()
+	rewritten, err := s.encryption.Rotate(ctx, s.store, federation)
 	if rewritten > 0 {
 		s.config.Log.Info("stored objects were encrypted again with the first key", "objects", rewritten)
 	}

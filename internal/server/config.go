@@ -36,13 +36,14 @@ type Config struct {
 	PodRanges     Ranges
 	NodePorts     utilnet.PortRange
 
-	EncryptionFile  string // an EncryptionConfiguration
-	NodeCAFile      string // signs nodes' serving certificates, if the cluster's CA does not
-	MaxStreams      int    // on one HTTP/2 connection
-	Profiling       bool
-	ShutdownTimeout time.Duration
-	EventTTL        time.Duration
-	Disable         []string // services to leave to other programs
+	EncryptionFile   string // an EncryptionConfiguration
+	ReloadEncryption bool
+	NodeCAFile       string // signs nodes' serving certificates, if the cluster's CA does not
+	MaxStreams       int    // on one HTTP/2 connection
+	Profiling        bool
+	ShutdownTimeout  time.Duration
+	EventTTL         time.Duration
+	Disable          []string // services to leave to other programs
 
 	ManifestsDir string // applied at each start
 	Backups      backup.Schedule
@@ -102,6 +103,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.PodRanges, "cluster-cidr", "addresses of pods: one range, or one of each IP family")
 	flags.Var(&c.NodePorts, "service-node-port-range", "ports that NodePort Services may take")
 	flags.StringVar(&c.EncryptionFile, "encryption-provider-config", c.EncryptionFile, "EncryptionConfiguration `file`, which says what to encrypt on disk")
+	flags.BoolVar(&c.ReloadEncryption, "encryption-provider-config-automatic-reload", c.ReloadEncryption, "put changes to that file into effect with no restart")
 	flags.StringVar(&c.NodeCAFile, "kubelet-certificate-authority", c.NodeCAFile, "`file` of more CAs to trust for nodes' serving certificates")
 	flags.IntVar(&c.MaxStreams, "http2-max-streams-per-connection", c.MaxStreams, "most requests at once on one HTTP/2 connection")
 	flags.BoolVar(&c.Profiling, "profiling", c.Profiling, "serve /debug/pprof to those who are authorized")
@@ -123,6 +125,8 @@ func (c *Config) validate() error {
 	switch {
 	case c.DataDir == "":
 		return errors.New("--data-dir is empty; name a folder")
+	case c.ReloadEncryption && c.EncryptionFile == "":
+		return errors.New("--encryption-provider-config-automatic-reload needs --encryption-provider-config")
 	case c.EventTTL <= 0:
 		return fmt.Errorf("--event-ttl is %v; it must be above zero, such as 1h", c.EventTTL)
 	case c.Hub.ForbiddenWindow < 0:

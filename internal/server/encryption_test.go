@@ -105,6 +105,28 @@ func TestSecretsAreEncryptedOnDisk(t *testing.T) {
 	same(t, 0, s.inTheClear())
 }
 
+func TestAChangedEncryptionFileIsReloaded(t *testing.T) {
+	t.Parallel()
+	s := &secretStore{t: t, dir: t.TempDir()}
+	one, two := localKey("aesgcm", "one"), localKey("secretbox", "two")
+	flag := encrypting(t, one)
+	s.restart(flag)
+	var log logBook
+	c := servertest.Start(t, log.attach, clockAt(time.Now()).attach, withFlags(flag, "--encryption-provider-config-automatic-reload", "--data-dir="+s.dir))
+	change := func(logged string, providers ...string) {
+		_, from, _ := strings.Cut(encrypting(t, providers...), "=")
+		_, to, _ := strings.Cut(flag, "=")
+		check(t, os.Rename(from, to))
+		servertest.Eventually(t, func() error { return log.has(logged) })
+	}
+	change("must list the provider and key that wrote it", two)
+	callerOf(t, c.Config).gets("201 POST ~default/secrets {metadata: {name: meanwhile}}")
+	change("a changed file is in effect\"", two, one)
+	callerOf(t, c.Config).gets("201 POST ~default/secrets {metadata: {name: after}}")
+	c.Stop()
+	s.restart(encrypting(t, two))
+}
+
 // vault is a KMS plugin that gives out a random handle for each thing that it is asked to encrypt.
 type vault struct{ held sync.Map }
 

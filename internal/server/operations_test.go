@@ -187,8 +187,8 @@ func TestManifests(t *testing.T) {
 
 func TestChangedAccessFilesAreReloaded(t *testing.T) {
 	url, certificate, sign := provider(t)
-	const authentication, authorization = "{apiVersion: apiserver.config.k8s.io/v1, kind: AuthenticationConfiguration, %s}",
-		"{apiVersion: apiserver.config.k8s.io/v1, kind: AuthorizationConfiguration, authorizers: [{type: %s, name: only}]}"
+	const authentication, authorization = "apiVersion: apiserver.config.k8s.io/v1\nkind: AuthenticationConfiguration\n%s",
+		"apiVersion: apiserver.config.k8s.io/v1\nkind: AuthorizationConfiguration\nauthorizers: [{type: %s, name: only}]"
 	who, may := saved(t, fmt.Sprintf(authentication, "jwt: []")), saved(t, fmt.Sprintf(authorization, "RBAC"))
 	write := func(path, format, part string) { check(t, pki.WriteFile(path, fmt.Appendf(nil, format, part))) }
 	var log logBook

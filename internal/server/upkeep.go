@@ -40,7 +40,23 @@ func (s *Server) reloadFiles(context.Context) error {
 	if s.auth.HasFiles() {
 		s.jobs = append(s.jobs, s.byTheClock(func(context.Context, time.Time) { s.auth.Reload() }))
 	}
+	if s.config.ReloadEncryption {
+		s.jobs = append(s.jobs, s.byTheClock(s.reloadEncryption))
+	}
 	return nil
+}
+
+func (s *Server) reloadEncryption(ctx context.Context, _ time.Time) {
+	if !s.encryption.Changed() {
+		return
+	}
+	if err := s.encryption.Reload(s.dump); err != nil {
+		s.config.Log.Error("a changed file is not in effect, and its last good version stays", "error", err)
+	} else if err := s.rotateKeys(ctx); err != nil {
+		s.config.Log.Error("a changed file is in effect, but its older keys are still needed", "error", err)
+	} else {
+		s.config.Log.Info("a changed file is in effect", "file", s.config.EncryptionFile)
+	}
 }
 
 // addManifests applies the folder as a client would, so admission and audit see it. That goes on after the server is

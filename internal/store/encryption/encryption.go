@@ -8,14 +8,14 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/install"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
-	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"proa.dev/proa/internal/store"
@@ -25,24 +25,26 @@ import (
 // A Backend encrypts what it passes to another.
 type Backend struct {
 	store.Backend
-	path   string
-	config *encryptionconfig.EncryptionConfiguration
-	ctx    context.Context // of the connections to KMS plugins
-	stop   context.CancelFunc
-	stale  []store.Key // loaded, and not as the first provider would write them
+	path  string
+	seen  []byte // the file, when it was last read
+	keys  atomic.Pointer[keys]
+	ctx   context.Context // of the connections to KMS plugins
+	stop  context.CancelFunc
+	stale []store.Key // loaded, and not as the first provider would write them
+
+	reloading sync.RWMutex // so that Reload sees every write that was made with the old keys
 }
 
 // Wrap returns a back end that encrypts as the file at path says. It owns inner, unless it fails.
 func Wrap(inner store.Backend, path string) (b *Backend, err error) {
 	b = &Backend{Backend: inner, path: path}
 	b.ctx, b.stop = context.WithCancel(context.Background())
-	if err = check(path); err == nil {
-		b.config, err = encryptionconfig.LoadEncryptionConfig(b.ctx, path, false, "proa")
-	}
+	first, err := b.read()
 	if err != nil {
 		b.stop()
-		return nil, fmt.Errorf("--encryption-provider-config %s: %w", path, err)
+		return nil, err
 	}
+	b.keys.Store(first)
 	return b, nil
 }
 
@@ -59,17 +61,22 @@ func check(path string) error {
 	return faults.ToAggregate()
 }
 
-func (b *Backend) transformer(path string) value.Transformer {
-	resource, _, _ := strings.Cut(strings.TrimPrefix(path, store.FederationPrefix), "/")
-	return encryptionconfig.StaticTransformers(b.config.Transformers).TransformerForResource(schema.ParseGroupResource(resource))
+func (b *Backend) transformer(path string) value.Transformer { return b.keys.Load().transformer(path) }
+
+// open decrypts a record, and says whether k would write it otherwise.
+func (b *Backend) open(k *keys, r store.Record) (plain []byte, stale bool, err error) {
+	if plain, stale, err = k.transformer(r.Key).TransformFromStorage(b.ctx, r.Value, value.DefaultContext(r.Key)); err != nil {
+		err = fmt.Errorf("decrypt %s: %w; %s must list the provider and key that wrote it, which is identity if it was stored in the clear", r.Key, err, b.path)
+	}
+	return plain, stale, err
 }
 
 // Start implements store.Backend. A value is bound to its key, so it can't be passed off as another object's.
 func (b *Backend) Start(load func(store.Record) error, follow func([]*store.Txn)) (int64, error) {
 	return b.Backend.Start(func(r store.Record) error {
-		plain, stale, err := b.transformer(r.Key).TransformFromStorage(b.ctx, r.Value, value.DefaultContext(r.Key))
+		plain, stale, err := b.open(b.keys.Load(), r)
 		if err != nil {
-			return fmt.Errorf("decrypt %s: %w; %s must list the provider and key that wrote it, which is identity if it was stored in the clear", r.Key, err, b.path)
+			return err
 		}
 		if r.Value = plain; stale {
 			b.stale = append(b.stale, store.ParseKey(r.Key))
@@ -96,6 +103,8 @@ func (b *Backend) decrypt(txn *store.Txn) {
 
 // Commit implements store.Backend. It leaves txn's values encrypted: the store has their objects already.
 func (b *Backend) Commit(ctx context.Context, txn *store.Txn) (err error) {
+	b.reloading.RLock()
+	defer b.reloading.RUnlock()
 	for i := range txn.Ops {
 		if op := &txn.Ops[i]; op.Value != nil {
 			if op.Value, err = b.transformer(op.Key).TransformToStorage(ctx, op.Value, value.DefaultContext(op.Key)); err != nil {
@@ -121,7 +130,12 @@ func (b *Backend) Rotate(ctx context.Context, local, federation *store.Store) (i
 		if resource, federated := strings.CutPrefix(key.Resource, store.FederationPrefix); federated {
 			s, key.Resource = federation, resource
 		}
-		writes.Go(func() error { return rewrite(ctx, s, key) })
+		writes.Go(func() error {
+			if s == nil { // another server has only just turned it on
+				return errors.New("the federation is not open yet")
+			}
+			return rewrite(ctx, s, key)
+		})
 	}
 	if err := writes.Wait(); err != nil {
 		return 0, fmt.Errorf("encrypt the stored objects with the first key in %s: %w", b.path, err)
@@ -147,7 +161,7 @@ func rewrite(ctx context.Context, s *store.Store, key store.Key) error {
 
 // Check reports whether the KMS plugins answer.
 func (b *Backend) Check(ctx context.Context) error {
-	for _, plugin := range b.config.HealthChecks {
+	for _, plugin := range b.keys.Load().HealthChecks {
 		if err := plugin.Check(new(http.Request).WithContext(ctx)); err != nil {
 			return err
 		}
