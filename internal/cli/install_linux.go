@@ -77,7 +77,7 @@ func settingsFor(service machine.Service, flags *pflag.FlagSet) (_ []byte, err e
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if service.Role == "node" && !flags.Changed("server") && !flags.Changed("kubeconfig") && !flags.Changed("bootstrap-kubeconfig") {
+	if service.Role == "node" && !flags.Changed("server") && !flags.Changed("kubeconfig") {
 		return nil, errors.New("a node needs --server and --token; add those that `proa token create` prints")
 	}
 	return configfile.Text(flags)

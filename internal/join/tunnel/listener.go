@@ -85,7 +85,7 @@ func (l *listener) relay(ctx context.Context, server string) error {
 			return err
 		}
 		select {
-		case l.conns <- conn:
+		case l.conns <- stream{conn}:
 		case <-ctx.Done():
 			return ctx.Err()
 		}

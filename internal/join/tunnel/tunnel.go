@@ -62,7 +62,13 @@ func Accept(w http.ResponseWriter, r *http.Request) (*Tunnel, error) {
 }
 
 // Dial opens a connection to the node's port, whatever the address.
-func (t *Tunnel) Dial(context.Context, string, string) (net.Conn, error) { return t.session.Open() }
+func (t *Tunnel) Dial(context.Context, string, string) (net.Conn, error) {
+	conn, err := t.session.Open()
+	if err != nil {
+		return nil, err
+	}
+	return stream{conn}, nil
+}
 
 // Done closes when the tunnel has.
 func (t *Tunnel) Done() <-chan struct{} { return t.session.CloseChan() }
