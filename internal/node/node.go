@@ -15,7 +15,6 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
@@ -94,6 +93,12 @@ func Run(ctx context.Context, c Config) error {
 	if c.Started != nil {
 		c.Started()
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	endpoint, err := c.criEndpoint(ctx)
+	if err != nil {
+		return err
+	}
 	api := rest.CopyConfig(c.Agent)
 	api.Wrap(watch.Redial(slog.New(slog.DiscardHandler))) // the network services say that the server is away
 	client, err := newClient(api)
@@ -108,7 +113,7 @@ func Run(ctx context.Context, c Config) error {
 	g.Go(func() error {
 		return agent.Run(ctx, agent.Config{
 			Name: c.Name, Dir: c.Dir, IP: c.IP, Port: c.Port, Version: c.Version,
-			Client: client, CRIEndpoint: c.criEndpoint(), LimitPods: c.CRISocket != "",
+			Client: client, CRIEndpoint: endpoint, LimitPods: c.CRISocket != "",
 			ReviveRuntime: c.ensureRuntime, ServingCert: c.ServingCert, ClientCA: c.ClientCA, Tunnels: c.Tunnels,
 			ClusterDNS: c.ClusterDNS, ClusterDomain: c.ClusterDomain, AdmitNetwork: admit, Options: c.Options, Log: c.Log,
 		})
@@ -156,14 +161,6 @@ func (c *Config) ensureRuntime(ctx context.Context) error {
 		return nil
 	}
 	return runtime.Ensure(ctx, c.Runtime)
-}
-
-func (c *Config) criEndpoint() string {
-	socket := cmp.Or(c.CRISocket, c.Runtime.Socket())
-	if strings.Contains(socket, "://") {
-		return socket
-	}
-	return "unix://" + socket
 }
 
 // newClient returns a client that speaks protobuf and leaves rate limits to the server.

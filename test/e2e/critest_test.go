@@ -8,11 +8,13 @@ import (
 	"context"
 	"io"
 	"log"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	goruntime "runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,7 +74,11 @@ func critestImages(t *testing.T) map[string]v1.Image {
 		}
 		return must(mutate.Config(must(mutate.AppendLayers(base, layerOf(files))), config))
 	}
-	busybox, nginx := load("busybox"), load("nginx")
+	// Debian's busybox has no pgrep or ipcs, and a case masks ls, which must therefore be a file of its own.
+	busybox, nginx := with(load("busybox"), map[string]string{
+		"bin/pgrep": "#!/bin/sh\nexec pidof \"$@\"\n", "bin/ipcs": "#!/bin/sh\nawk 'NR > 1 { print $2 }' /proc/sysvipc/shm\n",
+		"bin/ls": "#!/bin/sh\nexec busybox ls \"$@\"\n", "usr/bin/.wh.ls": "",
+	}, nil), load("nginx")
 	holding := func(file string) v1.Image { return with(busybox, map[string]string{file: ""}, nil) }
 	as := func(user string) v1.Image { return with(busybox, nil, func(c *v1.Config) { c.User = user }) }
 	const e2e, own = "e2e-test-images/", "k8s-staging-cri-tools/"
@@ -110,8 +116,9 @@ func critestImages(t *testing.T) map[string]v1.Image {
 func layerOf(files map[string]string) v1.Layer {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	for path, text := range files {
-		must(0, w.WriteHeader(&tar.Header{Name: path, Mode: 0o644, Size: int64(len(text))}))
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		text := files[path]
+		must(0, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(text))}))
 		must(io.WriteString(w, text))
 	}
 	must(0, w.Close())

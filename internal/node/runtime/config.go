@@ -45,6 +45,9 @@ type Config struct {
 // Socket is the path of the unix socket on which the daemon serves CRI.
 func (c Config) Socket() string { return filepath.Join(c.RunDir, "cri.sock") }
 
+// RelaySocket is the path of the unix socket that stands in for an outside runtime on TCP.
+func (c Config) RelaySocket() string { return filepath.Join(c.RunDir, "relay.sock") }
+
 func (c Config) logFile() string { return filepath.Join(c.Dir, "runtime.log") }
 
 func (c Config) registries() image.Registries {
@@ -101,5 +104,5 @@ func (c Config) ServedDir() string {
 
 // RunDirEntries names all that a runtime makes in its RunDir.
 func RunDirEntries() []string {
-	return []string{"cri.sock", configFile, "apparmor-profile", "oci", "pods", "containers"}
+	return []string{"cri.sock", "relay.sock", configFile, "apparmor-profile", "oci", "pods", "containers"}
 }

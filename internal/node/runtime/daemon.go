@@ -87,7 +87,7 @@ func runDaemon(runDir string, log *slog.Logger, announce func()) error {
 	}
 	upgrades := make(chan os.Signal, 1)
 	signal.Notify(upgrades, upgradeSignal)
-	listener, err := listen(c.Socket())
+	listener, err := Listen(c.Socket())
 	if err != nil {
 		return err
 	}
@@ -158,8 +158,8 @@ func removeOwnCgroup() error {
 	return nil // the daemon of another data folder is in it
 }
 
-// listen makes a socket that only root can use, from its first moment: whoever can use it is root.
-func listen(path string) (net.Listener, error) {
+// Listen makes a socket that only root can use, from its first moment: whoever can use it is root.
+func Listen(path string) (net.Listener, error) {
 	_ = os.Remove(path) // left by a daemon that was killed
 	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
 		var chmodErr error
