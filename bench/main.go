@@ -18,6 +18,7 @@ type options struct {
 	proa, stock, stockBin, images string
 	rows                          *regexp.Regexp
 	etcd                          bool
+	serviceCount                  int
 	profile                       string
 }
 
@@ -33,9 +34,14 @@ func main() {
 	rows := flag.String("rows", "", "run only the rows that match this `pattern`, and those that they need")
 	chart := flag.String("chart", "", "draw the ratios into this SVG `file`")
 	inside := flag.Bool("inside", false, "measure pods in the cluster at $KUBECONFIG, and print JSON; bench calls itself so")
+	flag.IntVar(&o.serviceCount, "services", 10000, "how many Services the proxy's rows have")
+	host := flag.String("host", "", "run this `trial` on a host of its own, and print JSON; bench calls itself so")
 	flag.Parse()
 	debug.SetGCPercent(800) // what the client spends, neither server gets
 	o.rows = must(regexp.Compile(*rows))
+	if *host != "" {
+		o.becomeHost(*host)
+	}
 	if *inside {
 		must(0, json.NewEncoder(os.Stdout).Encode(measurePods(connect(os.Getenv("KUBECONFIG")))))
 		return
@@ -44,8 +50,10 @@ func main() {
 	if o.stockBin != "" {
 		must(0, os.Setenv("PATH", o.stockBin+":"+os.Getenv("PATH"))) // for kubectl and Helm
 		stock = append(o.measure(o.startStock), o.measureNode(o.stockNode)...)
+		stock = append(stock, o.measureOnHosts("stock")...)
 	}
 	proa := append(o.measure(o.startProa), o.measureNode(o.proaNode)...)
+	proa = append(proa, o.measureOnHosts("proa")...)
 	if o.rows.MatchString(scaleRow) {
 		with(o.startProa, func(p *plane) { proa = append(proa, o.atScale(p)...) })
 	}

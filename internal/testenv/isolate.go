@@ -12,7 +12,6 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
-	"testing"
 
 	"proa.dev/proa/internal/sandbox/confine"
 )
@@ -20,10 +19,13 @@ import (
 // stageVariable tells the copies of a test binary apart: the first has none, then come "init" and "tests".
 const stageVariable = "PROA_TEST_STAGE"
 
+// A Runner is a *testing.M, or a benchmark that needs such a host too.
+type Runner interface{ Run() (code int) }
+
 // Isolate, called from TestMain, runs the tests on a host of their own and exits with their code. The host has a
 // loopback link and no route out, an empty /run, and its own processes, mounts and cgroups, all of which end with
 // the tests. Without root the tests are skipped, unless CI=true, where that would hide them: then they fail.
-func Isolate(m *testing.M) {
+func Isolate(m Runner) {
 	code, err := runStage(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "isolate the tests:", err)
@@ -32,7 +34,7 @@ func Isolate(m *testing.M) {
 	os.Exit(code)
 }
 
-func runStage(m *testing.M) (int, error) {
+func runStage(m Runner) (int, error) {
 	switch stage := os.Getenv(stageVariable); {
 	case stage == "tests":
 		return m.Run(), nil
