@@ -69,7 +69,7 @@ func eachRecord[Record any](s *service, kind string, accept func(Record) bool) e
 			continue
 		}
 		s.log.Warn("discarding a record that a crash left incomplete", "kind", kind, "id", id)
-		failure := errors.Join(mapped.mounts.Remove(), plain.removeRunning(), s.images.Release(id))
+		failure := errors.Join(mapped.mounts.Remove(), plain.removeRunning(), s.runner.Forget(id), s.images.Release(id))
 		if failure == nil {
 			failure = os.RemoveAll(plain.dir)
 		}
