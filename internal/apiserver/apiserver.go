@@ -40,6 +40,7 @@ type Config struct {
 	// Aggregator may be nil.
 	Aggregator Aggregator
 	Live       []Live
+	Relays     []Relay
 	// Paths serves what is not a resource. A path that ends in "/" also serves all below it.
 	Paths   map[string]http.Handler
 	Address string // host:port, for discovery

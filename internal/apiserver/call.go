@@ -49,6 +49,9 @@ func (s *Server) serveResource(w http.ResponseWriter, r *http.Request, info *req
 	if c.format, err = wire.Negotiate(r, wire.Offer{Protobuf: e.HasProtobuf(), Metadata: true, Table: e.Allows("get")}); err != nil {
 		return err
 	}
+	if relay := c.relayFor(info.Verb); relay != nil {
+		return c.relay(relay, info.Verb)
+	}
 	switch info.Verb {
 	case "get":
 		return c.get()

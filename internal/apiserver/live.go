@@ -12,7 +12,6 @@ import (
 
 	"proa.dev/proa/internal/apiserver/wire"
 	"proa.dev/proa/internal/registry"
-	"proa.dev/proa/internal/store"
 )
 
 // A Live resource is not stored. It tells something about stored objects, found out when a client
@@ -71,11 +70,7 @@ func (s *Server) serveLive(w http.ResponseWriter, r *http.Request, info *request
 	case info.Verb == "get":
 		return c.respond(http.StatusOK, described[0])
 	}
-	items := make([]*store.Item, len(described))
-	for i, obj := range described {
-		items[i] = &store.Item{Key: l.Key(obj.GetNamespace(), obj.GetName()), Object: obj}
-	}
-	return c.respondList(metav1.ListMeta{}, slices.Values(items))
+	return c.respondList(metav1.ListMeta{}, slices.Values(unstored(l.Resource, described)))
 }
 
 // subjects returns the objects of another resource that the call's name or selectors match.

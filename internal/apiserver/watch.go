@@ -171,11 +171,16 @@ func (w *watcher) catchUp(changes *store.Watch) error {
 }
 
 func (w *watcher) bookmark(revision int64, annotations map[string]string) error {
-	if w.revision = revision; !w.options.AllowWatchBookmarks || w.format.Shape == wire.Table && annotations == nil {
+	w.revision = revision
+	return w.bookmarkAt(strconv.FormatInt(revision, 10), annotations)
+}
+
+func (w *watcher) bookmarkAt(version string, annotations map[string]string) error {
+	if !w.options.AllowWatchBookmarks || w.format.Shape == wire.Table && annotations == nil {
 		return nil
 	}
 	blank := w.New()
-	blank.SetResourceVersion(strconv.FormatInt(revision, 10))
+	blank.SetResourceVersion(version)
 	blank.SetAnnotations(annotations)
 	bare, err := w.shown.bookmark(blank)
 	if err == nil {

@@ -43,6 +43,13 @@ func withStandardColumns(columns []Column[Object]) []Column[Object] {
 	return columns
 }
 
+// WithColumn returns an endpoint like e whose table has one more column.
+func (e *Endpoint) WithColumn(c Column[Object]) *Endpoint {
+	wider := *e
+	wider.columns = append(slices.Clip(e.columns), c)
+	return &wider
+}
+
 // Header returns the columns of the endpoint's table.
 func (e *Endpoint) Header() []metav1.TableColumnDefinition {
 	header := make([]metav1.TableColumnDefinition, len(e.columns))

@@ -29,6 +29,7 @@ import (
 	"proa.dev/proa/internal/federation"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/dns"
+	"proa.dev/proa/internal/federation/gateway"
 	"proa.dev/proa/internal/openapi"
 	"proa.dev/proa/internal/registry"
 	"proa.dev/proa/internal/store"
@@ -62,8 +63,10 @@ func (s *Server) newHub(ctx context.Context) (h *hub, err error) {
 	if h.registry.Admission, err = newHubAdmission(s.config.Admission, objects, guard.Authorizer()); err != nil {
 		return nil, err
 	}
-	h.Handler = http.StripPrefix(api.Path, apiserver.New(ctx, apiserver.Config{
-		Registry: h.registry, Guard: guard.Guard, Authorizer: guard.Authorizer(), Paths: h.paths(ctx, builtIn),
+	members := &gateway.Gateway{Store: objects, Authorizer: guard.Authorizer(), Stopping: ctx, Log: h.log}
+	h.Handler = gateway.Route(apiserver.New(ctx, apiserver.Config{
+		Guard:    func(next http.Handler) http.Handler { return guard.Guard(members.Intercept(next)) },
+		Registry: h.registry, Relays: members.Relays(), Authorizer: guard.Authorizer(), Paths: h.paths(ctx, builtIn),
 		Address: s.advertised().String(), Metrics: h.metrics, Log: h.log,
 	}))
 	return h, nil
