@@ -32,6 +32,8 @@ type Config struct {
 type Deps struct {
 	Store      *store.Store
 	Authorizer authorizer.UnconditionalAuthorizer
+	// Foreign is as in hooks.Webhooks.
+	Foreign string
 }
 
 // A plugin has one step for each phase that it takes part in.
@@ -45,7 +47,7 @@ type plugin struct {
 // plugins lists them all, under stock's names and in its order.
 func plugins(c Config, file settings, deps Deps) []plugin {
 	webhooks := func(credentials webhook.AuthenticationInfoResolver) hooks.Webhooks {
-		return hooks.Webhooks{Store: deps.Store, Authorizer: deps.Authorizer, Credentials: credentials}
+		return hooks.Webhooks{Store: deps.Store, Authorizer: deps.Authorizer, Credentials: credentials, Foreign: deps.Foreign}
 	}
 	return []plugin{
 		{name: "NamespaceLifecycle", mutate: requireLiveNamespace},

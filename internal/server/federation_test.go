@@ -1,9 +1,13 @@
 package server_test
 
 import (
+	"crypto/rand"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/federation/admin"
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/placement"
@@ -75,4 +80,81 @@ func throughHub(config *rest.Config, cluster string) *rest.Config {
 	config = rest.CopyConfig(config)
 	config.Host = strings.TrimSuffix(config.Host, api.Path) + api.ClustersPath + cluster
 	return config
+}
+
+// bind gives a ClusterRole to a subject everywhere.
+func (c caller) bind(role, subject string) {
+	c.t.Helper()
+	c.gets("201 POST ~rbac/clusterrolebindings {metadata: {generateName: b}, roleRef: {kind: ClusterRole, name: '" + role + "'}, subjects: [" + subject + "]}")
+}
+
+func TestTheFederationHasRightsOfItsOwn(t *testing.T) {
+	t.Parallel()
+	f := servertest.Federate(t, "paris")
+	hub, local := callerOf(t, f.Config), callerOf(t, f.Host.Config)
+	local.bind("cluster-admin", "{kind: User, name: lou}")
+	callerOf(t, f.As(t, "lou")).gets("403 GET ~default/configmaps\n200 GET /apis")
+	userCalled(t, f.Members["paris"].Cluster, "lou").gets("403 POST " + api.SwitchPath)
+	callerOf(t, rest.AnonymousClientConfig(f.Config)).gets("401 GET /api\n200 GET /readyz")
+	callerOf(t, rest.AnonymousClientConfig(throughHub(f.Config, "paris"))).gets("401 GET /readyz")
+
+	// A chart's binding names an account that the hub's own cluster has too.
+	const robot = "system:serviceaccount:default:robot"
+	hub.bind("cluster-admin", "{kind: ServiceAccount, namespace: default, name: robot}, {kind: Group, name: 'system:nodes'}")
+	callerOf(t, f.As(t, robot)).gets("403 GET ~default/configmaps")
+	callerOf(t, f.As(t, "system:node:n", "system:nodes")).gets("403 GET ~default/services")
+	hub.gets(`
+		201 POST ~default/serviceaccounts {metadata: {name: robot}}
+		503 POST ~default/serviceaccounts/robot/token {}
+		201 POST ~default/secrets {metadata: {name: mine}}
+		200 GET /api/v1/namespaces/proa-system/secrets/paris`)
+
+	for _, role := range []string{"view", "edit", "admin"} {
+		hub.bind(role, "{kind: User, name: "+role+"}")
+		user := callerOf(t, f.As(t, role))
+		user.gets(`
+			200 GET ~default/configmaps
+			403 GET /api/v1/namespaces/proa-system/secrets/paris
+			403 GET /api/v1/namespaces/proa-system/secrets
+			403 PATCH /api/v1/namespaces/proa-system/secrets/paris {}
+			403 PATCH /apis/federation.proa.dev/v1/clusters/paris {}`)
+		user.with("Impersonate-User", robot).gets("403 GET /api/v1/namespaces/proa-system/secrets/paris")
+		userCalled(t, f.Host, role).gets("403 GET ~default/configmaps")
+		for _, path := range []string{"secrets", "secrets?fieldSelector=metadata.name%3Dparis", "secrets?fieldSelector=type!%3Da%5C", "watch/secrets?timeoutSeconds=1"} {
+			if body := user.do("GET /api/v1/" + path).body; strings.Contains(body, "ca.crt") {
+				t.Errorf("%s reads a credential at %s", role, path)
+			}
+		}
+	}
+	same(t, 1, len(decoded[corev1.SecretList](callerOf(t, f.As(t, "edit")).do("GET /api/v1/secrets")).Items))
+	same(t, 2, len(decoded[corev1.SecretList](hub.do("GET /api/v1/secrets")).Items))
+
+	hub.gets(`201 POST /apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations {metadata: {name: w, labels: {proa.dev/placement: p}}, ` +
+		`webhooks: [{name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: default, name: w}}, ` +
+		`rules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}]}]}
+		201 POST ~default/configmaps {metadata: {name: the-webhook-is-for-members}}
+		200 PATCH /apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/w {"metadata": {"labels": null}}
+		500 POST ~default/configmaps {metadata: {name: now-it-is-for-the-hub}}`)
+}
+
+func TestEncryptionBackupAndAuditCoverTheFederation(t *testing.T) {
+	t.Parallel()
+	log, password := filepath.Join(t.TempDir(), "audit.log"), rand.Text()
+	old, next := localKey("secretbox", "old"), localKey("secretbox", "new")
+	f := servertest.StartHub(t, withFlags(encrypting(t, old), "--audit-log-path="+log, auditPolicy(t, "rules: [{level: Metadata}]")))
+	callerOf(t, f.Config).gets("201 POST ~default/secrets {metadata: {name: s}, stringData: {p: " + password + "}}")
+	f.Restart(t, withFlags(encrypting(t, next, old)))
+	f.Host.Stop()
+	same(t, false, onDisk(t, f.Host.DataDir, password))
+	for _, path := range []string{"/api/v1/namespaces/default/secrets", "/api/v1/namespaces"} { // a client's write, and the hub's own
+		if !strings.Contains(string(must(os.ReadFile(log))), `"requestURI":"`+api.Path+path+`"`) {
+			t.Errorf("the audit log lacks %s", path)
+		}
+	}
+
+	file, restored := filepath.Join(t.TempDir(), "backup"), t.TempDir()
+	must(backup.Save(t.Context(), file, backup.FromFolder(f.Host.DataDir)))
+	must(backup.Restore(t.Context(), file, restored, time.Now()))
+	f.Restart(t, withFlags(encrypting(t, next), "--data-dir="+restored))
+	same(t, password, string(must(f.Client.CoreV1().Secrets("default").Get(t.Context(), "s", metav1.GetOptions{})).Data["p"]))
 }

@@ -28,7 +28,8 @@ func newHubAdmission(config admission.Config, s *store.Store, rights authorizer.
 	config.Enable = slices.DeleteFunc(slices.Clone(config.Enable), func(name string) bool { return slices.Contains(membersOwn, name) })
 	// The hub's identity is the UID of a namespace that NamespaceLifecycle keeps.
 	config.Disable = slices.DeleteFunc(slices.Concat(config.Disable, membersOwn), func(name string) bool { return name == "NamespaceLifecycle" })
-	chain, err := admission.New(config, admission.Deps{Store: s, Authorizer: rights})
+	// A webhook that goes to the members runs there, where the hub can't call it.
+	chain, err := admission.New(config, admission.Deps{Store: s, Authorizer: rights, Foreign: api.PlacementLabel})
 	return hubAdmission{chain}, err
 }
 

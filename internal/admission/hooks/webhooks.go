@@ -26,6 +26,8 @@ type Webhooks struct {
 	Authorizer authorizer.UnconditionalAuthorizer
 	// Credentials says what the server shows each webhook. If it is nil, none is shown anything.
 	Credentials webhook.AuthenticationInfoResolver
+	// Foreign, if set, is the label of the configurations that are kept for other clusters, and are not in force here.
+	Foreign string
 }
 
 // Mutating returns the mutating webhooks, which are called one after another.
@@ -73,7 +75,9 @@ func webhookSource[C store.Object](h Webhooks, plural string, rulesOf func(C) []
 	current := store.NewMemo(func(view *store.Snapshot) (set webhookSet) {
 		var configurations []any
 		for _, c := range store.List[C](view, "") {
-			set.rules, configurations = append(set.rules, rulesOf(c)...), append(configurations, c)
+			if _, foreign := c.GetLabels()[h.Foreign]; !foreign {
+				set.rules, configurations = append(set.rules, rulesOf(c)...), append(configurations, c)
+			}
 		}
 		ready := sync.OnceValues(func() (*generic.Webhook, error) {
 			plugin, err := newPlugin()
