@@ -50,7 +50,7 @@ func rootCommand() *cobra.Command {
 	root := group("proa", "Kubernetes in one binary",
 		writesConfig(upCommand()), writesConfig(serverCommand()), writesConfig(nodeCommand()), writesConfig(proxyCommand()),
 		tokenCommand(), certsCommand(), statusCommand(), doctorCommand(), installCommand(), resetCommand(), backupCommand(), restoreCommand(),
-		kubectlCommand(), clusterCommand(), imageCommand(), kubeconfigCommand(), versionCommand())
+		kubectlCommand(), clusterCommand(), federationCommand(), imageCommand(), kubeconfigCommand(), versionCommand())
 	root.SilenceErrors, root.SilenceUsage = true, true
 	config := root.PersistentFlags().String("config", "", "YAML `file` whose keys are this command's flags; the command line wins")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

@@ -85,7 +85,10 @@ func (h *Hub) adviseOnDNS(ctx context.Context, name string, member kubernetes.In
 	}
 }
 
-func forced() metav1.ApplyOptions { return metav1.ApplyOptions{FieldManager: "proa", Force: true} }
+// manager is these commands' name in managedFields.
+const manager = "proa"
+
+func forced() metav1.ApplyOptions { return metav1.ApplyOptions{FieldManager: manager, Force: true} }
 
 // authority returns the CA with which the hub is to verify the cluster, and refuses what a Cluster can't express.
 func (c Candidate) authority() ([]byte, error) {

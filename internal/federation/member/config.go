@@ -17,11 +17,15 @@ import (
 // Config returns how to reach a member as the hub. It is made of data alone, and never of a kubeconfig,
 // which could name a program to run or a file to read on the hub's machine.
 func Config(hub store.Reader, cluster *api.Cluster) (*rest.Config, error) {
+	return ConfigFrom(cluster, store.Get[*corev1.Secret](hub, api.Namespace, cluster.Spec.SecretName))
+}
+
+// ConfigFrom is Config for a caller that has the member's Secret, or nil.
+func ConfigFrom(cluster *api.Cluster, secret *corev1.Secret) (*rest.Config, error) {
 	if address, err := url.Parse(cluster.Spec.Address); err != nil || address.Scheme != "https" || address.Host == "" {
 		return nil, fmt.Errorf("spec.address %q is not an https URL", cluster.Spec.Address)
 	}
 	name := api.Namespace + "/" + cluster.Spec.SecretName
-	secret := store.Get[*corev1.Secret](hub, api.Namespace, cluster.Spec.SecretName)
 	if secret == nil {
 		return nil, fmt.Errorf("the Secret %s is missing; join the member again", name)
 	}
