@@ -50,6 +50,7 @@ func TestStrangersReachOnlyTheHealthPaths(t *testing.T) {
 		401 GET /api
 		401 GET /api/v1/secrets
 		401 GET /metrics
+		401 GET /metrics/slis
 		401 GET /debug/pprof/
 		401 GET /openid/v1/jwks
 		401 POST ~authn/selfsubjectreviews {}`)

@@ -4,6 +4,7 @@ package node
 
 import (
 	"fmt"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -11,12 +12,15 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
 
 	"proa.dev/proa/internal/join"
+	"proa.dev/proa/internal/node"
 	"proa.dev/proa/internal/server/servertest"
 )
 
@@ -116,4 +120,27 @@ func TestTheNetworkSeesOnlyOutlinesOfPods(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Write lets a journal take a log.
+func (j *journal) Write(line []byte) (int, error) {
+	j.note(string(line))
+	return len(line), nil
+}
+
+func TestAPolicysReasonStaysOutOfTheLog(t *testing.T) {
+	var log journal
+	c := startCluster(t, func(c *node.Config) { c.Log = slog.New(slog.NewTextHandler(&log, nil)) })
+	const group = "/apis/admissionregistration.k8s.io/v1"
+	c.apply(t, group+"/validatingadmissionpolicies", `{metadata: {name: none}, spec: {validations: [{expression: "false", message: sesame}],
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods, configmaps]}]}}}`)
+	c.apply(t, "/api/v1/namespaces/default/configmaps", `{metadata: {name: taken}}`)
+	c.apply(t, group+"/validatingadmissionpolicybindings", `{metadata: {name: none}, spec: {policyName: none, validationActions: [Deny]}}`)
+	servertest.Eventually(t, func() error { // the policy speaks before the name's owner does
+		_, err := c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "taken"}}, metav1.CreateOptions{})
+		return lacks(fmt.Sprint(err), "sesame")
+	})
+	check(t, os.WriteFile(c.node.Options.StaticPodDir+"/own.yaml", must(yaml.Marshal(manifest(t, "own", `containers: [{name: main}]`)))(t), 0o600))
+	log.await(t, "denied request")
+	log.never(t, "sesame")
 }

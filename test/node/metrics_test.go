@@ -35,6 +35,8 @@ func TestMetrics(t *testing.T) {
 	if node := must(client.MetricsV1().NodeMetricses().Get(t.Context(), nodeName, metav1.GetOptions{}))(t); node.Usage.Memory().IsZero() || node.Window.Duration == 0 {
 		t.Errorf("the node's metrics are %v", node)
 	}
+	c.awaitPath(t, "/metrics/slis", `kubernetes_healthcheck{name="store",type="readyz"} 1`)
+	c.awaitPath(t, "/version?timeout=soon", `"code":400`)
 	c.testAutoscaler(t)
 	const group = "/apis/metrics.k8s.io"
 	c.awaitPath(t, group, `"preferredVersion":{"groupVersion":"metrics.k8s.io/v1",`)
