@@ -33,7 +33,9 @@ func (s *Server) bootstrap(ctx context.Context) error {
 			s.config.Log.Warn("the server starts, but can't write", "error", err)
 			return nil
 		}
-		if attempt == attempts || !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		// The loser of a race for the Service is told that its address is taken.
+		lost := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err)
+		if !lost || s.etcd == nil || attempt == attempts {
 			return err
 		}
 	}

@@ -107,7 +107,7 @@ func (c *cluster) connect(url string) kubernetes.Interface {
 
 func (c *cluster) leader(t *testing.T) (leader *sandbox.Host) {
 	servertest.Eventually(t, func() error {
-		i := slices.IndexFunc(c.clients, func(client kubernetes.Interface) bool { return leads(t.Context(), client) })
+		i := slices.IndexFunc(c.clients, func(client kubernetes.Interface) bool { return leads(t.Context(), client) == nil })
 		if i < 0 {
 			return errors.New("no server leads")
 		}

@@ -172,9 +172,13 @@ func TestServersShareAddressesAndQuotas(t *testing.T) {
 	}
 }
 
-func leads(ctx context.Context, client kubernetes.Interface) bool {
-	metrics, _ := client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	return strings.Contains(string(metrics), `leader_election_master_status{name="proa-controllers"} 1`)
+// leads returns why a server is not seen to lead.
+func leads(ctx context.Context, client kubernetes.Interface) error {
+	metrics, err := client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	if err == nil && !strings.Contains(string(metrics), `leader_election_master_status{name="proa-controllers"} 1`) {
+		return errors.New("the server stands by")
+	}
+	return err
 }
 
 // awaitControllers returns when one of them has acted on a new namespace.
@@ -196,10 +200,10 @@ func TestLeadershipPassesAndComesBack(t *testing.T) {
 	awaitLeader := func(leader, other *servertest.Cluster) {
 		t.Helper()
 		servertest.Eventually(t, func() error {
-			if !leads(t.Context(), leader.Client) || leads(t.Context(), other.Client) {
-				return fmt.Errorf("%s does not lead alone", leader.URL())
+			if leads(t.Context(), other.Client) == nil {
+				return errors.New("the other server leads")
 			}
-			return nil
+			return leads(t.Context(), leader.Client)
 		})
 	}
 	awaitLeader(a, b)
@@ -272,8 +276,10 @@ func TestAServerStartsOnAFullEtcd(t *testing.T) {
 
 func TestObjectsAreEncryptedAcrossServers(t *testing.T) {
 	m, file, ctx := startEtcd(t), filepath.Join(t.TempDir(), "encryption.yaml"), t.Context()
-	must(0, os.WriteFile(file, []byte(`{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration,
-  resources: [{resources: [podtemplates], providers: [{aesgcm: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]}`), 0o600))
+	must(0, os.WriteFile(file, []byte(`
+apiVersion: apiserver.config.k8s.io/v1
+kind: EncryptionConfiguration
+resources: [{resources: [podtemplates], providers: [{aesgcm: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]`), 0o600))
 	encrypting := func(c *server.Config) { c.EncryptionFile = file }
 	a := servertest.Start(t, on(m.config()), encrypting)
 	joinsA := joining(a.URL(), must(join.CreateServerToken(ctx, a.Config, a.PKI(), time.Hour)))
