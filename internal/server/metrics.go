@@ -1,10 +1,22 @@
 package server
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+	"k8s.io/component-base/metrics/legacyregistry"
 
 	"proa.dev/proa/internal/control"
 )
+
+// libraryMetrics gathers the libraries' metrics, and the process's, from their global registry. A library's work queue
+// would clash with the controllers', and fail the whole scrape.
+func libraryMetrics() ([]*dto.MetricFamily, error) {
+	families, err := legacyregistry.DefaultGatherer.Gather()
+	return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return strings.HasPrefix(f.GetName(), "workqueue_") }), err
+}
 
 // queueMetrics reports the controllers' queues under the names of stock's work queues.
 type queueMetrics struct{ runner *control.Runner }

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	apiversion "k8s.io/apimachinery/pkg/version"
-	"k8s.io/component-base/metrics/legacyregistry"
 
 	"proa.dev/proa/internal/backup"
 	"proa.dev/proa/internal/join"
@@ -34,8 +33,7 @@ func (s *Server) paths(stopping context.Context) map[string]http.Handler {
 	}
 	paths := map[string]http.Handler{
 		"/version": http.HandlerFunc(serveVersion), "/version/": http.HandlerFunc(serveVersion),
-		// The libraries keep their metrics, and the process's, in a global registry.
-		"/metrics": promhttp.HandlerFor(prometheus.Gatherers{s.metrics, legacyregistry.DefaultGatherer}, promhttp.HandlerOpts{}),
+		"/metrics": promhttp.HandlerFor(prometheus.Gatherers{s.metrics, prometheus.GathererFunc(libraryMetrics)}, promhttp.HandlerOpts{}),
 	}
 	groups := map[string]map[string]func(context.Context) error{"healthz": live, "livez": live, "readyz": ready}
 	paths["/metrics/slis"] = healthMetrics(groups)
