@@ -37,6 +37,7 @@ type Option func(*options)
 type options struct {
 	nodes int
 	flags []string
+	crds  []string
 }
 
 // Nodes adds n simulated nodes, named node-1 and so on. They run nothing: a pod that is scheduled to one becomes Running
@@ -68,7 +69,9 @@ func Start(t testing.TB, with ...Option) *Cluster {
 	if o.nodes > 0 {
 		simulate(t, inner.Client, o.nodes, pods[0])
 	}
-	return &Cluster{Config: inner.Config, Client: inner.Client, Kubeconfig: filepath.Join(inner.DataDir, "admin.kubeconfig"), inner: inner}
+	c := &Cluster{Config: inner.Config, Client: inner.Client, Kubeconfig: filepath.Join(inner.DataDir, "admin.kubeconfig"), inner: inner}
+	c.define(t, o.crds)
+	return c
 }
 
 // As returns the configuration of a client that is another user, with only the rights that RBAC grants them.
