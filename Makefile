@@ -5,15 +5,27 @@ VERSION := $(shell sed -n 's/^\tProa = "\(.*\)"$$/\1/p' internal/version/version
 # The Kubernetes libraries choose features by this version, and kubectl reports it.
 STAMP := $(foreach p,k8s.io/component-base/version k8s.io/client-go/pkg/version,\
 	-X $p.gitVersion=v1.37.2+proa.$(VERSION) -X $p.gitMajor=1 -X $p.gitMinor=37)
+LDFLAGS := -s -w $(strip $(STAMP))
+PLATFORMS := linux/amd64 linux/arm64 darwin/arm64
+PREFIX := /usr/local
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # These hold the concurrent code, or drive it. The tag "sealed" catches writes to shared objects.
 RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./internal/scheduler/... ./internal/node/...
 export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
 .PHONY: build up demo test test-ha test-interchange test-leaks generate lint bench conformance hello crun busybox
+.PHONY: install dist test-install test-vm
 
 build: ## Write bin/proa
-	go build -ldflags '-s -w $(strip $(STAMP))' -o bin/proa ./cmd/proa
+	go build -ldflags '$(LDFLAGS)' -o bin/proa ./cmd/proa
+
+install: ## Copy the built bin/proa to PREFIX/bin
+	@test -x bin/proa || { echo 'bin/proa is missing; run `make build` first' >&2; exit 1; }
+	install -d $(DESTDIR)$(PREFIX)/bin && install bin/proa $(DESTDIR)$(PREFIX)/bin/proa
+
+dist: ## Write archives, packages, an image and checksums to dist/, for each of PLATFORMS
+	@command -v dpkg-deb >/dev/null || $(SUDO) scripts/install-package dpkg
+	scripts/dist/build $(VERSION) '$(LDFLAGS)' $(PLATFORMS)
 
 up: crun build ## Run a cluster on this machine; pass flags as ARGS
 	$(SUDO) bin/proa up $(ARGS)
@@ -24,6 +36,16 @@ demo: crun build hello ## Deploy examples/hello in a sandbox, call it and clean 
 test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are skipped without it
 	go test -tags sealed -timeout 30m $(filter-out $(shell go list $(RACE)),$(shell go list ./...))
 	CGO_ENABLED=1 go test -tags sealed -race -timeout 30m $(RACE)
+	go -C examples/operator test -mod=mod -tags sealed ./... # its go.mod follows ours
+
+test-install: crun hello ## Install from the package, the image and a git URL, and run the example with each; as root
+	test/install/run
+
+test-vm: hello ## Install the package in an emulated Debian machine, and run it under systemd; as root
+	@command -v debootstrap >/dev/null || scripts/install-package debootstrap
+	@command -v qemu-system-x86_64 >/dev/null || scripts/install-package qemu-system-x86
+	$(MAKE) dist PLATFORMS=linux/amd64
+	test/vm/run dist/proa_$(VERSION)_amd64.deb bin/images/hello.tar
 
 generate: ## Write the deep copies and schemas again, after a change to the federation's types
 	go generate ./internal/federation/api ./internal/openapi
