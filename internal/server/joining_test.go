@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -154,4 +156,31 @@ func TestTokensAreListedAndDeleted(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", given, err, want)
 		}
 	}
+}
+
+func TestATunnelLeadsOnlyToItsOwnNode(t *testing.T) {
+	c := servertest.Start(t)
+	admin, loopback := callerOf(t, c.Config), netip.MustParseAddr("127.0.0.1")
+	serve := func(listener net.Listener, code int) {
+		certificate := c.PKI().CA.RenewingServer("node", nil, []netip.Addr{loopback})
+		port := &http.Server{
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }), ReadHeaderTimeout: time.Minute,
+			TLSConfig: &tls.Config{GetCertificate: certificate.GetCertificate, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: c.PKI().CA.Pool()},
+		}
+		go func() { _ = port.ServeTLS(listener, "", "") }()
+		t.Cleanup(func() { _ = port.Close() })
+	}
+	direct := must(net.Listen("tcp", "127.0.0.1:0"))
+	serve(direct, http.StatusOK)
+	status := fmt.Sprintf(`"status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": %d}}}`, direct.Addr().(*net.TCPAddr).Port)
+
+	// The joined node gives the other's address as its own.
+	serve(newJoiner(t, c, "hidden", "192.0.2.11").enrol().Tunnels(t.Context()), http.StatusAccepted)
+	admin.gets("200 PATCH /api/v1/nodes/hidden/status {" + status + "}\n" + `201 POST /api/v1/nodes {"metadata": {"name": "plain"}, ` + status + "}")
+	admin.eventuallyGets("202 GET /api/v1/nodes/hidden/proxy/healthz")
+	admin.gets("200 GET /api/v1/nodes/plain/proxy/healthz\n 400 GET /proa/tunnel")
+	userCalled(t, c, "jo").gets("403 GET /proa/tunnel")
+
+	admin.gets("200 DELETE /api/v1/nodes/hidden\n" + `201 POST /api/v1/nodes {"metadata": {"name": "hidden"}, ` + status + "}")
+	admin.gets("200 GET /api/v1/nodes/hidden/proxy/healthz")
 }

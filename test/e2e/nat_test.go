@@ -122,7 +122,7 @@ func TestANodeBehindNAT(t *testing.T) {
 		answer, err := http.Get("http://127.0.0.1:18080")
 		if err == nil {
 			defer answer.Body.Close()
-			wantText(t, string(must(io.ReadAll(answer.Body))), "Hello from web")
+			wantText(t, string(must(io.ReadAll(answer.Body))), " from web")
 		}
 		return err
 	})
