@@ -104,7 +104,7 @@ func (s *situation) advance(site *site) {
 		}
 	}
 	if c != nil {
-		entry.UID = c.UID
+		entry.UID, site.uid = c.UID, c.UID
 	}
 	if s.current(site) {
 		entry.Generation = s.subject.obj.GetGeneration()
@@ -116,7 +116,16 @@ func (s *situation) advance(site *site) {
 	case state == api.Applied && reason == "":
 		state, reason = s.standing(site)
 	}
-	entry.State, entry.Reason = state, reason
+	entry.State, entry.Reason = state, brief(reason)
+}
+
+// brief bounds what a member's words can add to an Assignment.
+func brief(reason string) string {
+	const longest = 1000
+	if len(reason) <= longest {
+		return reason
+	}
+	return strings.ToValidUTF8(reason[:longest], "") + "…"
 }
 
 // progress orders the next write that a site needs, and returns what keeps its copy from being current.

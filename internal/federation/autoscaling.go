@@ -51,6 +51,20 @@ func (a autoscaling) excludes(cluster string) bool {
 	return a.led && (a.boundsIn(cluster) == nil || a.scaler.Copy(cluster).State == api.Leaving)
 }
 
+// evicts is excludes where that has been decided, and is not for want of a chance to get there.
+func (a autoscaling) evicts(cluster string) bool {
+	return a.excludes(cluster) && (!a.led || a.scaler.Copy(cluster) != nil && a.scaler.Copy(cluster).State == api.Unused ||
+		a.boundsIn(cluster) != nil)
+}
+
+// detains reports whether a target has to stay in a site, since its autoscaler has yet to give the site's
+// part to others, or they have yet to run their minimum.
+func (s *situation) detains(from *site) bool {
+	return s.scaling.led && (!s.scaling.excludes(from.name) || s.any(func(to *site) bool {
+		return to.role == open && to.ready < s.scaling.boundsIn(to.name).Min
+	}))
+}
+
 // boundsIn returns the bounds of a target's autoscaler in a member. Where there is one, the hub writes no replicas.
 func (a autoscaling) boundsIn(cluster string) *api.Bounds {
 	if entry := a.scaler.Copy(cluster); entry != nil {
@@ -92,13 +106,15 @@ func (l *loop) tie(hub *store.Snapshot, s *situation) {
 // shareBounds gives each site of an autoscaler its bounds. One that gets none gets no autoscaler.
 func (s *situation) shareBounds() {
 	whole := autoscale.BoundsOf(s.subject.obj.(*autoscalingv2.HorizontalPodAutoscaler))
-	var members []autoscale.Member
+	var members, idle []autoscale.Member
 	for _, site := range s.sites {
 		if site.role == open || site.role == holding {
 			members = append(members, s.scalingMember(site))
+			idle = append(idle, autoscale.Member{Rule: site.rule})
 		}
 	}
 	shares := autoscale.Share(s.key.String(), whole, members)
+	declared := autoscale.Share(s.key.String(), whole, idle) // a member in this is only waiting for a donor
 	for _, site := range s.sites {
 		bounds, granted := shares[site.name]
 		if s.duplicates() && site.role == open {
@@ -108,6 +124,8 @@ func (s *situation) shareBounds() {
 		case granted:
 			site.entry.Bounds = &api.Bounds{Min: bounds.Min, Max: bounds.Max}
 		case site.old == nil || site.old.Bounds == nil:
+			_, waits := declared[site.name]
+			site.unused = !waits && !s.frozen && site.state() == api.Active && site.reachable() && s.scaling.anchor == "" && s.scaling.allows(site.cluster)
 			site.role = absent
 		default:
 			if site.entry.Bounds = site.old.Bounds; site.role == open {

@@ -31,6 +31,8 @@ func (s *situation) decide() {
 			s.next.Clusters = append(s.next.Clusters, *site.ending)
 		case site.role != absent:
 			s.next.Clusters = append(s.next.Clusters, site.entry)
+		case site.unused:
+			s.next.Clusters = append(s.next.Clusters, api.Copy{Cluster: site.name, State: api.Unused})
 		}
 	}
 	if len(s.next.Clusters) == 0 && (s.subject == nil || s.onlyFollows()) {
@@ -133,14 +135,14 @@ func (s *situation) anchor() string {
 // relabelled is not that: labels are edited with no thought of what selects them.
 func (s *situation) unwanted(site *site) bool {
 	switch {
-	case site.needed || s.frozen && site.entry.Labels != "":
+	case site.needed || s.frozen && (site.entry.Labels != "" || !s.follows()):
 		return false
 	case site.state() == api.Draining:
 		return true
 	case site.entry.Labels == "": // it came as a follower
 		return s.key.Resource != namespaces
 	}
-	return !site.matched && site.labels == site.entry.Labels || site.matched && s.scaling.excludes(site.name)
+	return !site.matched && site.labels == site.entry.Labels || site.matched && s.scaling.evicts(site.name)
 }
 
 func (s *situation) roleOf(site *site) role {
@@ -160,7 +162,7 @@ func (s *situation) roleOf(site *site) role {
 		return holding
 	case s.unwanted(site):
 		return leaving
-	case site.overdue && !s.frozen:
+	case site.overdue && !s.frozen && s.subject.anchor == "":
 		return replaced
 	}
 	return holding
@@ -183,7 +185,7 @@ func (s *situation) mayLeave(from *site) bool {
 		return true
 	case from.entry.Share > 0 || !s.any(arrived):
 		from.entry.Reason = "stays until another member has it"
-	case s.any(unready):
+	case s.any(unready) || s.detains(from):
 		from.entry.Reason = "stays until its replicas are ready elsewhere"
 	case !s.subject.runsPods() && s.others.lingering(from.name, from.state() == api.Draining):
 		// A Service or a NetworkPolicy is named by no workload, but one may rely on it.

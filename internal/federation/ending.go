@@ -17,6 +17,7 @@ import (
 func (s *situation) recall(site *site) {
 	entry := s.old.Copy(site.name)
 	switch {
+	case entry == nil || entry.State == api.Unused:
 	case !entry.Ending():
 		site.old = entry
 	case site.busy:
@@ -71,7 +72,7 @@ func (s *situation) finish(site *site) {
 			verb = remove
 		}
 		if s.give(site, verb) && site.failure != nil {
-			ending.Reason = site.failure.Error()
+			ending.Reason = brief(site.failure.Error())
 		}
 	}
 }

@@ -2,6 +2,7 @@ package federation
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -82,6 +83,11 @@ func (l *loop) survey(hub *store.Snapshot, t *task, s *situation) {
 		if i, found := slices.BinarySearchFunc(s.sites, entry.Cluster, func(s *site, name string) int { return strings.Compare(s.name, name) }); !found {
 			s.sites = slices.Insert(s.sites, i, &site{name: entry.Cluster})
 		}
+	}
+	if len(t.links) > len(s.sites) {
+		maps.DeleteFunc(t.links, func(name string, l *link) bool {
+			return !l.busy && !s.any(func(site *site) bool { return site.name == name })
+		})
 	}
 	ref := inMember(s.reference())
 	trusted := l.trust.observe(answering, len(roster), s.now)

@@ -26,7 +26,7 @@ func sameIntent(a, b *api.Assignment) bool {
 		return a == b
 	}
 	samePatch := func(p, q api.Patch) bool { return p.Override == q.Override && bytes.Equal(p.Patch.Raw, q.Patch.Raw) }
-	decided := func(c api.Copy) bool { return c.Ending() || c.State == api.Leaving }
+	decided := func(c api.Copy) bool { return c.Ending() || c.State == api.Leaving || c.State == api.Unused }
 	return a.Object == b.Object && a.Placement == b.Placement && a.Replicas == b.Replicas && a.Rollout == b.Rollout && a.Total == b.Total &&
 		a.Workload == b.Workload && a.Scales == b.Scales && a.Deleted == b.Deleted && slices.EqualFunc(a.Patches, b.Patches, samePatch) &&
 		slices.EqualFunc(a.Clusters, b.Clusters, func(c, d api.Copy) bool {

@@ -1,6 +1,7 @@
 package federation_test
 
 import (
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -187,6 +188,7 @@ func TestWorkloadsWithStateAreNeverMovedOrDoubled(t *testing.T) {
 	w.hub.apply("Job/once", "metadata: {labels: {%s}}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: one}]}}}", placedBy("p"))
 	w.deploy("Deployment/claim", "p", 2, "one", "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]")
 	w.deploy("Deployment/recreate", "p", 2, "one", "")
+	w.awaitSplit("deployment/recreate", "a=2:Applied b=0:Applied")
 	w.hub.patch("deployment/recreate", "spec: {strategy: {type: Recreate, rollingUpdate: null}}")
 	w.deploy("Deployment/web", "p", 2, "one", "")
 	each := func(state string) {
@@ -199,6 +201,13 @@ func TestWorkloadsWithStateAreNeverMovedOrDoubled(t *testing.T) {
 	each("Applied")
 	w.cut("a")
 	w.awaitSplit("deployment/web", "a=2:Unreachable b=2:Applied")
+	each("Unreachable")
+	for _, replicas := range []string{"0", "2"} { // a has heard of neither
+		for _, object := range []string{"statefulset/db", "deployment/claim"} {
+			w.hub.patch(object, "spec: {replicas: "+replicas+"}", "scale")
+			w.hub.await(assignment(object), "{.total}", strings.Trim(replicas, "0"))
+		}
+	}
 	each("Unreachable")
 	w.Members["a"].Restore()
 	w.hub.patch("cluster//a", "spec: {state: Draining}")

@@ -45,8 +45,6 @@ func (s *situation) chooseOne() {
 			site.entry.Share = s.subject.replicas
 		case site.old == nil:
 			site.role = absent
-		case site.role == replaced && home != "": // it is stopped, and must not start in both
-			site.role = leaving
 		}
 	}
 	if s.subject.replicasPath != nil {
@@ -104,7 +102,9 @@ func (s *situation) divide() {
 	}
 	for _, site := range s.sites {
 		if site.role == holding {
-			site.entry.Share = kept[site.name]
+			if site.entry.Share = min(kept[site.name], left); anchored && site.old != nil && !site.writable() {
+				site.entry.Share = min(ptr.Deref(site.old.Desired, 0), left) // it has heard of no scaling down
+			}
 			left -= site.entry.Share
 		} else if site.role == open && !anchored {
 			s.measureRoom(site)

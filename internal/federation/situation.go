@@ -70,6 +70,7 @@ type site struct {
 	patches []api.Patch
 	variant *variant
 	role    role
+	unused  bool // it is absent, and an autoscaler's Assignment says so
 	entry   api.Copy
 	order   verb
 }

@@ -29,7 +29,7 @@ func (l *loop) step(ctx context.Context, t *task, outcomes []outcome) (r rest) {
 		}
 		s.decide()
 		err = l.act(ctx, t, s, item)
-		r = rest{until: s.wake, placement: s.policy.Name, done: s.subject == nil && t.indexed == nil && !t.awaitsOutcome()}
+		r = rest{until: s.wake, placement: s.policy.Name, done: t.indexed == nil && !t.awaitsOutcome()}
 		return err
 	})
 	if err == nil {

@@ -115,6 +115,11 @@ func TestWhatAWorkloadNamesFollowsItAndArrivesFirst(t *testing.T) {
 	w.heal("a")
 	a.await("secret/old", uid, gone)
 
+	w.hub.patch("secret/new", "metadata: {labels: {"+placedBy("misspelt")+"}}")
+	w.hub.await(assignment("secret/new"), placed, "PlacementMissing")
+	w.awaitSplit("secret/new", "a:Applied")
+	w.hub.patch("secret/new", "metadata: {labels: null}")
+
 	w.hub.delete("deployment/web")
 	a.await("secret/new", uid, gone)
 	a.await("configmap/settings", uid, gone)
@@ -258,6 +263,21 @@ func TestAStandbyDuplicateRunsOnlyWhileTheOthersAreLost(t *testing.T) {
 	w.awaitSplit("deployment/web", "a=3:Applied c=0:Applied")
 }
 
+func TestANewAutoscalerEvictsNothingFromAMemberThatIsAway(t *testing.T) {
+	w := federate(t, "a", "b")
+	w.deploy("Deployment/web", "", 4, "one", "")
+	w.awaitSplit("deployment/web", "a=2:Applied b=2:Applied")
+	first := w.in["b"].get("deployment/web", uid)
+	w.cut("b")
+	w.hub.apply("HorizontalPodAutoscaler/web", "spec: {maxReplicas: 10, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}")
+	w.awaitSplit("deployment/web", "a:Applied b:Unreachable")
+	w.heal("a")
+	w.settle("a")
+	w.Members["b"].Restore()
+	w.awaitSplit("horizontalpodautoscaler/web", "a:Applied b:Applied")
+	w.in["b"].expect("deployment/web", uid+" {.spec.replicas}", first+" 2")
+}
+
 func TestAnAutoscalerTakesOverItsTargetsReplicas(t *testing.T) {
 	w := federate(t, "a", "b", "standby")
 	w.hub.apply("Placement//p", "spec: {clusters: [{name: standby, weight: 0}, {}]}")
@@ -277,7 +297,7 @@ func TestAnAutoscalerTakesOverItsTargetsReplicas(t *testing.T) {
 	w.hub.patch("cluster//b", "spec: {state: Draining}")
 	w.awaitSplit("deployment/web", "a:Applied b:Leaving")
 	w.heal("a")
-	w.awaitSplit("horizontalpodautoscaler/web", "a:Applied")
+	w.awaitSplit("horizontalpodautoscaler/web", "a:Applied standby:Unused")
 	w.in["b"].expect("deployment/web", uid, gone)
 	w.in["a"].await("horizontalpodautoscaler/web", "{.spec.minReplicas}-{.spec.maxReplicas}", "4-10")
 

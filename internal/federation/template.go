@@ -28,7 +28,7 @@ func contentOf(obj store.Object) (map[string]any, error) {
 func templateOf(ref api.Reference, obj store.Object, content map[string]any) *unstructured.Unstructured {
 	// A Secret's stringData is what is owned, and its data is what is kept.
 	if owned := ownedFields(obj, ref.APIVersion); owned != nil && ref.Resource != secrets {
-		content = pick(content, owned).(map[string]any)
+		content = withStrategy(pick(content, owned).(map[string]any), content)
 	}
 	content = maps.Clone(content)
 	delete(content, "metadata")
@@ -48,6 +48,20 @@ func templateOf(ref api.Reference, obj store.Object, content map[string]any) *un
 	}
 	dropAssigned(keyOf(ref).Resource, template.Object)
 	return template
+}
+
+// withStrategy adds a workload's whole strategy. An apply removes only fields that it owned, and a member
+// refuses Recreate or OnDelete next to the defaults of a rolling update.
+func withStrategy(picked, whole map[string]any) map[string]any {
+	from, _ := whole["spec"].(map[string]any)
+	if to, has := picked["spec"].(map[string]any); has && whole["apiVersion"] == "apps/v1" {
+		for _, name := range []string{"strategy", "updateStrategy"} {
+			if strategy, set := from[name]; set {
+				to[name] = strategy
+			}
+		}
+	}
+	return picked
 }
 
 // dropAssigned removes what the hub assigned, which a user comes to own by applying what kubectl get printed.

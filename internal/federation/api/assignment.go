@@ -152,6 +152,7 @@ const (
 	Conflict    CopyState = "Conflict"
 	Unreachable CopyState = "Unreachable"
 	Misplaced   CopyState = "Misplaced"
+	Unused      CopyState = "Unused"    // an autoscaler has no part for the member, so its target does not run there
 	Leaving     CopyState = "Leaving"   // goes once it is no longer needed
 	Deleting    CopyState = "Deleting"  // the recorded intent to delete
 	Releasing   CopyState = "Releasing" // stays in the member, and loses the hub's marks
