@@ -99,7 +99,7 @@ func (l *loop) tie(hub *store.Snapshot, s *situation) {
 		s.policy, s.hitch = policy, hitch
 	}
 	if target, err := newSubject(hub, resource, item.Object); err == nil && target.anchor != "" {
-		s.scaling.anchor, s.scaling.homes = target.anchor, assignmentOf(hub, key)
+		s.scaling.anchor, s.scaling.homes = target.anchor, l.index.ledger(key)
 	}
 }
 

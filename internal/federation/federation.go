@@ -73,8 +73,8 @@ func Run(ctx context.Context, c Config) error {
 		return fmt.Errorf("the federation has no namespace %s", api.Namespace)
 	}
 	fleet := member.NewFleet(hub, c.Log, c.ProbeInterval)
-	sync := &loop{Timing: c.Timing, hub: hub, id: string(identity.UID), log: c.Log, fleet: fleet, index: newIndex(), roster: store.NewMemo(rosterOf, clusters)}
-	census := newCensus(hub, fleet)
+	sync := &loop{Timing: c.Timing, hub: hub, id: string(identity.UID), log: c.Log, fleet: fleet, index: newIndex(snapshot), roster: store.NewMemo(rosterOf, clusters)}
+	census := newCensus(hub, fleet, sync.index)
 
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { return fleet.Run(ctx) })

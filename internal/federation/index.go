@@ -13,6 +13,7 @@ import (
 // Assignments alone, all of which it has before the first decision.
 type index struct {
 	mu        sync.Mutex
+	ledgers   map[store.Key]*api.Assignment
 	wanted    map[store.Key]map[string]int // how many copies in each member name a follower
 	workloads map[place]set
 	scalers   map[store.Key]map[store.Key]*api.Assignment // by target, then by autoscaler
@@ -30,11 +31,16 @@ type arrival struct {
 	clusters []string // sorted
 }
 
-func newIndex() *index {
-	return &index{
-		wanted: map[store.Key]map[string]int{}, workloads: map[place]set{}, scalers: map[store.Key]map[store.Key]*api.Assignment{},
+func newIndex(hub *store.Snapshot) *index {
+	x := &index{
+		ledgers: map[store.Key]*api.Assignment{},
+		wanted:  map[store.Key]map[string]int{}, workloads: map[place]set{}, scalers: map[store.Key]map[store.Key]*api.Assignment{},
 		arrivals: map[store.Key]arrival{}, waiting: map[store.Key]set{},
 	}
+	for _, a := range store.List[*api.Assignment](hub, "") {
+		x.update(keyOf(a.Object), a)
+	}
+	return x
 }
 
 func workloadsIn(namespace string) store.Key { return store.Key{Namespace: namespace} }
@@ -52,11 +58,22 @@ func drop[K, L comparable, V any, M ~map[L]V](m map[K]M, outer K, inner L) {
 	}
 }
 
-// update replaces one version of an Assignment with another. Either may be nil. It returns the objects that
-// this concerns now, and those that it may concern if they were waiting for a workload to leave.
-func (x *index) update(key store.Key, old, next *api.Assignment) (now, soon []store.Key) {
+// ledger returns an object's Assignment as it is stored, or nil.
+func (x *index) ledger(key store.Key) *api.Assignment {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	return x.ledgers[key]
+}
+
+// update takes in an object's stored Assignment, which is nil if it has none. It returns the objects that this
+// concerns now, and those that it may concern if they were waiting for a workload to leave.
+func (x *index) update(key store.Key, next *api.Assignment) (now, soon []store.Key) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	old := x.ledgers[key]
+	if x.ledgers[key] = next; next == nil {
+		delete(x.ledgers, key)
+	}
 	now = append(x.countNeeds(key, next, old, 1), x.countNeeds(key, old, next, -1)...)
 	for _, entry := range entriesOf(old) {
 		if old.Workload && (next.Copy(entry.Cluster) == nil || !next.Workload) {

@@ -68,10 +68,8 @@ func (l *loop) run(ctx context.Context) error {
 	l.queue = &queue{ctx: ctx, tasks: map[store.Key]*task{}, step: func(t *task, outcomes []outcome) rest { return l.step(ctx, t, outcomes) }}
 	defer l.queue.wait()
 	defer cancel()
-	for _, a := range store.List[*api.Assignment](l.hub.Registry.Store.Snapshot(), "") {
-		key := keyOf(a.Object)
-		l.index.update(key, nil, a)
-		l.queue.task(key).indexed = a
+	for key := range l.index.ledgers { // no step runs yet
+		l.queue.task(key)
 	}
 	l.fleet.Subscribe(l.memberChanged)
 	for {
@@ -167,8 +165,4 @@ func policyOf(hub *store.Snapshot, key store.Key, obj store.Object) (placement.P
 		return policy, hitch{"BadAnnotation", err.Error()}
 	}
 	return policy, hitch{}
-}
-
-func assignmentOf(hub *store.Snapshot, key store.Key) *api.Assignment {
-	return store.Get[*api.Assignment](hub, "", api.AssignmentName(key.Resource, key.Namespace, key.Name))
 }

@@ -15,9 +15,8 @@ import (
 type memory struct {
 	subject  *subject
 	links    map[string]*link
-	indexed  *api.Assignment // the version that the index has
-	reportAt time.Time       // when what is not urgent gets written; zero if there is nothing
-	unmerged bool            // the hub object's status may be out of date
+	reportAt time.Time // when what is not urgent gets written; zero if there is nothing
+	unmerged bool      // the hub object's status may be out of date
 	failures int
 }
 
@@ -25,7 +24,7 @@ type memory struct {
 // none of the sync's business.
 func (l *loop) observe(hub *store.Snapshot, t *task, item *store.Item, now time.Time) (*situation, error) {
 	s := &situation{
-		Timing: l.Timing, key: t.key, hub: l.id, now: now, old: assignmentOf(hub, t.key),
+		Timing: l.Timing, key: t.key, hub: l.id, now: now, old: l.index.ledger(t.key),
 		others: inquiry{l.index, l.hub.Registry.Store, t.key},
 		fate:   api.Releasing, // an object that went with nothing recorded takes nothing with it
 	}

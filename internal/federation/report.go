@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -121,13 +122,20 @@ func (s *situation) statusWrite(sites []*site) (control.Action, error) {
 	hub.Object["status"] = status
 	var next store.Object = hub
 	if s.subject.resource.Custom() == nil {
-		next = s.subject.resource.Endpoint("").New()
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(hub.Object, next)
+		next, err = withStatus(old, s.subject.resource.Endpoint("").New(), status)
 	}
 	if err != nil || store.Same(next, old) {
 		return control.Action{}, err
 	}
 	return control.Action{Verb: control.VerbUpdate, Object: next, Old: old, Subresource: "status"}, nil
+}
+
+// withStatus returns a built-in object with another status. Only that is decoded, into blank.
+func withStatus(obj, blank store.Object, status map[string]any) (store.Object, error) {
+	err := runtime.DefaultUnstructuredConverter.FromUnstructured(map[string]any{"status": status}, blank)
+	obj = store.ShallowCopy(obj)
+	reflect.ValueOf(obj).Elem().FieldByName("Status").Set(reflect.ValueOf(blank).Elem().FieldByName("Status"))
+	return obj, err
 }
 
 // events tells on the hub object what is new in its Assignment, apart from things going as they should.

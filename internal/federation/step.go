@@ -29,7 +29,7 @@ func (l *loop) step(ctx context.Context, t *task, outcomes []outcome) (r rest) {
 		}
 		s.decide()
 		err = l.act(ctx, t, s, item)
-		r = rest{until: s.wake, placement: s.policy.Name, done: t.indexed == nil && !t.awaitsOutcome()}
+		r = rest{until: s.wake, placement: s.policy.Name, done: l.index.ledger(t.key) == nil && !t.awaitsOutcome()}
 		return err
 	})
 	if err == nil {
@@ -117,20 +117,20 @@ func (l *loop) send(t *task, s *situation, chosen func(*site) bool) {
 // save writes the next Assignment, and tells whoever it concerns.
 func (l *loop) save(ctx context.Context, t *task, s *situation) error {
 	var write control.Action
+	name := api.AssignmentName(t.key.Resource, t.key.Namespace, t.key.Name)
 	switch {
 	case s.next == nil:
 		write = control.Delete(s.old)
 	case s.old == nil:
-		s.next.Name = api.AssignmentName(t.key.Resource, t.key.Namespace, t.key.Name)
+		s.next.Name = name
 		write = control.Create(s.next)
 	default:
 		s.next.TypeMeta = s.old.TypeMeta
 		write = control.Action{Verb: control.VerbUpdate, Object: s.next, Old: s.old}
 	}
 	err := l.hub.Do(ctx, append([]control.Action{write}, s.events()...)...)
-	stored := assignmentOf(l.hub.Registry.Store.Snapshot(), t.key) // even a write that failed may have happened
-	now, soon := l.index.update(t.key, t.indexed, stored)
-	t.indexed = stored
+	stored := store.Get[*api.Assignment](l.hub.Registry.Store.Snapshot(), "", name) // even a write that failed may have happened
+	now, soon := l.index.update(t.key, stored)
 	if stored != nil && (stored.Deleted || stored.Scales != "" || slices.ContainsFunc(stored.Clusters, func(c api.Copy) bool { return c.Ending() })) {
 		now = append(now, t.key) // its next decision starts from this one
 	}

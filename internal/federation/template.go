@@ -15,11 +15,14 @@ import (
 	"proa.dev/proa/internal/store"
 )
 
-// contentOf returns an object as a map, which may be the object's own.
+// contentOf returns an object as a map, which may be the object's own. It may lack managedFields, which are
+// half the cost.
 func contentOf(obj store.Object) (map[string]any, error) {
 	if custom, ok := obj.(*unstructured.Unstructured); ok {
 		return custom.Object, nil
 	}
+	obj = store.ShallowCopy(obj)
+	obj.SetManagedFields(nil)
 	return runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 }
 

@@ -22,14 +22,15 @@ import (
 type census struct {
 	hub   *control.Client
 	fleet *member.Fleet
+	index *index
 	news  chan struct{}
 
 	mu    sync.Mutex
 	stale map[string]bool
 }
 
-func newCensus(hub *control.Client, fleet *member.Fleet) *census {
-	c := &census{hub: hub, fleet: fleet, news: make(chan struct{}, 1), stale: map[string]bool{}}
+func newCensus(hub *control.Client, fleet *member.Fleet, index *index) *census {
+	c := &census{hub: hub, fleet: fleet, index: index, news: make(chan struct{}, 1), stale: map[string]bool{}}
 	fleet.Subscribe(func(change member.Change) {
 		if m := fleet.State(change.Cluster).Member; m != nil && change.Resource == "" {
 			m.Enqueue(m.Survey)
@@ -80,14 +81,13 @@ func (c *census) count(ctx context.Context, name string) error {
 	if m == nil {
 		return nil
 	}
-	copies, hub := m.Copies(), c.hub.Registry.Store.Snapshot() // in this order, since an entry is older than its copy
-	cluster := store.Get[*api.Cluster](hub, "", name)
+	cluster := store.Get[*api.Cluster](c.hub.Registry.Store.Snapshot(), "", name)
 	if cluster == nil {
 		return nil
 	}
 	var unknown []string
-	for key, found := range copies {
-		entry := assignmentOf(hub, key).Copy(name)
+	for key, found := range m.Copies() {
+		entry := c.index.ledger(key).Copy(name)
 		if found.Origin != "" && !found.Terminating && (entry == nil || entry.State == api.Conflict) {
 			unknown = append(unknown, key.String())
 		}
