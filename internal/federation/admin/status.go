@@ -78,8 +78,11 @@ func draw(w io.Writer, clusters []api.Cluster, assignments []api.Assignment) err
 	return p.Flush()
 }
 
-func isWorthALine(c api.Copy) bool    { return c.Desired != nil || c.State != api.Applied }
-func isFault(c metav1.Condition) bool { return c.Status != metav1.ConditionTrue }
+func isWorthALine(c api.Copy) bool { return c.Desired != nil || c.State != api.Applied }
+
+func isFault(c metav1.Condition) bool {
+	return (c.Status == metav1.ConditionTrue) == (c.Type == api.UnknownCopies)
+}
 
 func (p page) members(clusters []api.Cluster, assignments []api.Assignment) {
 	if len(clusters) == 0 {

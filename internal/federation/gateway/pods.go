@@ -17,9 +17,11 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -42,14 +44,13 @@ func (g *Gateway) pods() apiserver.Relay {
 	return apiserver.Relay{
 		Endpoint: core.Pods.Endpoint("").WithColumn(cluster),
 		Serves:   func(verb string, _ url.Values) bool { return isRead(verb) },
-		Get: func(ctx context.Context, req *registry.Request) (registry.Object, error) {
-			return g.findPod(ctx, req.User, req.Namespace, req.Name)
-		},
-		List: g.listPods, Watch: g.watchPods,
+		Get:      func(ctx context.Context, req *registry.Request) (registry.Object, error) { return g.findPod(ctx, req) },
+		List:     g.listPods, Watch: g.watchPods,
 	}
 }
 
-func (g *Gateway) podsOf(who user.Info, member, namespace string) (typedcorev1.PodInterface, error) {
+// podsOf starts a request for a member's pods. It is tried once, so that a member that is down holds up no one.
+func (g *Gateway) podsOf(who user.Info, member, namespace string) (*rest.Request, error) {
 	config, err := g.as(who, member)
 	if err != nil {
 		return nil, err
@@ -64,7 +65,7 @@ func (g *Gateway) podsOf(who user.Info, member, namespace string) (typedcorev1.P
 	if err != nil {
 		return nil, unavailable(member, err)
 	}
-	return client.Pods(namespace), nil
+	return client.RESTClient().Get().UseProtobufAsDefault().MaxRetries(0).NamespaceIfScoped(namespace, namespace != "").Resource("pods"), nil
 }
 
 // labelled makes a member's pod one of the federation's.
@@ -75,14 +76,14 @@ func labelled(pod *corev1.Pod, member string) *corev1.Pod {
 }
 
 // choose returns the members that a selector allows, and what is left of it for them. They don't know the label.
-func (g *Gateway) choose(selector labels.Selector) (members []string, rest labels.Selector) {
+func (g *Gateway) choose(selector labels.Selector) (members []string, others labels.Selector) {
 	requirements, _ := selector.Requirements()
-	ofMembers, rest := labels.NewSelector(), labels.NewSelector()
+	ofMembers, others := labels.NewSelector(), labels.NewSelector()
 	for _, r := range requirements {
 		if r.Key() == api.ClusterLabel {
 			ofMembers = ofMembers.Add(r)
 		} else {
-			rest = rest.Add(r)
+			others = others.Add(r)
 		}
 	}
 	for _, cluster := range store.List[*api.Cluster](g.Store.Snapshot(), "") {
@@ -90,7 +91,7 @@ func (g *Gateway) choose(selector labels.Selector) (members []string, rest label
 			members = append(members, cluster.Name)
 		}
 	}
-	return members, rest
+	return members, others
 }
 
 // An answer is one member's.
@@ -100,23 +101,31 @@ type answer[T any] struct {
 	err    error
 }
 
-func askAll[T any](ctx context.Context, g *Gateway, who user.Info, members []string, namespace string, ask func(context.Context, typedcorev1.PodInterface) (T, error)) []answer[T] {
+// askAll makes the same request of each member, once narrow has said which pods it is for.
+func askAll[T runtime.Object](ctx context.Context, g *Gateway, req *registry.Request, members []string, narrow func(*rest.Request) *rest.Request) []answer[T] {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	answers := make([]answer[T], len(members))
 	var asking sync.WaitGroup
 	for i, member := range members {
 		asking.Go(func() {
-			a := &answers[i]
-			var pods typedcorev1.PodInterface
-			a.member = member
-			if pods, a.err = g.podsOf(who, member, namespace); a.err == nil {
-				a.value, a.err = ask(ctx, pods)
+			pods, err := g.podsOf(req.User, member, req.Namespace)
+			if answers[i].member, answers[i].err = member, err; err == nil {
+				answers[i].value, answers[i].err = fetch[T](ctx, narrow(pods))
 			}
 		})
 	}
 	asking.Wait()
 	return answers
+}
+
+func fetch[T runtime.Object](ctx context.Context, r *rest.Request) (T, error) {
+	obj, err := r.Do(ctx).Get()
+	value, expected := obj.(T)
+	if err == nil && !expected {
+		err = fmt.Errorf("it answered with a %T", obj)
+	}
+	return value, err
 }
 
 // listPods warns of each member that it lacks. Failing would let one lost member blind the client to all.
@@ -126,9 +135,10 @@ func (g *Gateway) listPods(ctx context.Context, req *registry.Request, options *
 	}
 	members, selector := g.choose(options.LabelSelector)
 	at := cursor{}
-	for _, a := range askAll(ctx, g, req.User, members, req.Namespace, func(ctx context.Context, pods typedcorev1.PodInterface) (*corev1.PodList, error) {
-		return pods.List(ctx, metav1.ListOptions{LabelSelector: selector.String(), FieldSelector: options.FieldSelector.String()})
-	}) {
+	selected := func(r *rest.Request) *rest.Request {
+		return r.VersionedParams(&metav1.ListOptions{LabelSelector: selector.String(), FieldSelector: options.FieldSelector.String()}, scheme.ParameterCodec)
+	}
+	for _, a := range askAll[*corev1.PodList](ctx, g, req, members, selected) {
 		if a.err != nil {
 			req.Warn(fmt.Sprintf("the pods of %s are not shown: %v", a.member, a.err))
 			continue
@@ -145,14 +155,13 @@ func (g *Gateway) listPods(ctx context.Context, req *registry.Request, options *
 }
 
 // findPod says that a pod is not found only if every member has said so.
-func (g *Gateway) findPod(ctx context.Context, who user.Info, namespace, name string) (*corev1.Pod, error) {
+func (g *Gateway) findPod(ctx context.Context, req *registry.Request) (*corev1.Pod, error) {
+	name := req.Name
 	members, _ := g.choose(labels.Everything())
 	var found *corev1.Pod
 	var holders []string
 	var failure error = apierrors.NewNotFound(core.Pods.GroupResource(), name)
-	for _, a := range askAll(ctx, g, who, members, namespace, func(ctx context.Context, pods typedcorev1.PodInterface) (*corev1.Pod, error) {
-		return pods.Get(ctx, name, metav1.GetOptions{})
-	}) {
+	for _, a := range askAll[*corev1.Pod](ctx, g, req, members, func(r *rest.Request) *rest.Request { return r.Name(name) }) {
 		switch {
 		case a.err == nil:
 			found, holders = labelled(a.value, a.member), append(holders, a.member)
@@ -192,7 +201,7 @@ func (g *Gateway) actOnPod(w http.ResponseWriter, r *http.Request, info *request
 		return wire.NotFound()
 	}
 	who, _ := request.UserFrom(r.Context())
-	pod, err := g.findPod(r.Context(), who, info.Namespace, name)
+	pod, err := g.findPod(r.Context(), &registry.Request{User: who, Namespace: info.Namespace, Name: name})
 	if err != nil {
 		return err
 	}

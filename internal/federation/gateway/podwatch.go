@@ -13,6 +13,8 @@ import (
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 
 	"proa.dev/proa/internal/kinds/federation"
 	"proa.dev/proa/internal/registry"
@@ -107,17 +109,10 @@ func (f *follower) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if f.options.ResourceVersion == "" { // a watch's first events are in no order that it could resume from
-		list, err := pods.List(ctx, f.options)
-		if err != nil {
-			return err
-		}
-		for i := range list.Items {
-			f.send(watch.Added, labelled(&list.Items[i], f.member))
-		}
-		f.options.ResourceVersion = list.ResourceVersion
+	if f.options.Watch = f.options.ResourceVersion != ""; !f.options.Watch {
+		return f.list(ctx, pods)
 	}
-	changes, err := pods.Watch(ctx, f.options)
+	changes, err := pods.VersionedParams(&f.options, scheme.ParameterCodec).Watch(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,5 +126,18 @@ func (f *follower) follow(ctx context.Context) error {
 			f.send(e.Type, labelled(pod, f.member))
 		}
 	}
+	return nil
+}
+
+// list comes first, since a watch's first events are in no order that it could resume from.
+func (f *follower) list(ctx context.Context, pods *rest.Request) error {
+	list, err := fetch[*corev1.PodList](ctx, pods.VersionedParams(&f.options, scheme.ParameterCodec))
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
+		f.send(watch.Added, labelled(&list.Items[i], f.member))
+	}
+	f.options.ResourceVersion = list.ResourceVersion
 	return nil
 }
