@@ -47,7 +47,7 @@ func kill(t *testing.T, args ...string) {
 }
 
 func TestAPodSurvivesKillsAnUpgradeAndAReboot(t *testing.T) {
-	dataDir, _ := upWithBusybox(t)
+	dataDir := upWithBusybox(t)
 	k, manifest := program{kubectl}, filepath.Join(t.TempDir(), "counter.yaml")
 	must(0, os.WriteFile(manifest, []byte(counter), 0o600))
 	k.run(t, "apply", "-f", manifest)

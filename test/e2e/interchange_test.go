@@ -41,17 +41,15 @@ func fileOf(t *testing.T, name, format string, args ...any) string {
 	return path
 }
 
-// daemon runs a program until the test ends, or stop is called.
-func daemon(t *testing.T, command ...string) (stop func()) {
+// daemon runs a program until the test ends.
+func daemon(t *testing.T, command ...string) {
 	log := must(os.Create(filepath.Join(t.TempDir(), filepath.Base(command[0])+".log")))
 	ctx, cancel := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = log, log, patience
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	must(0, errors.Join(cmd.Start(), log.Close()))
-	stop = func() { cancel(); _ = cmd.Wait() }
-	t.Cleanup(func() { stop(); showLogs(t, log.Name()) })
-	return stop
+	t.Cleanup(func() { cancel(); _ = cmd.Wait(); showLogs(t, log.Name()) })
 }
 
 // substitute covers a path, on the tests' own host, until the test ends.

@@ -26,7 +26,7 @@ import (
 var podCount = flag.Int("pods", 16, "how many pods TestPodsLeakNothing starts and deletes")
 
 // upWithBusybox runs `proa up` with that image, and resets the host when the test ends.
-func upWithBusybox(t *testing.T) (dataDir string, stop func() error) {
+func upWithBusybox(t *testing.T) (dataDir string) {
 	setUp(t)
 	addNetwork(t)
 	dataDir = t.TempDir()
@@ -35,13 +35,13 @@ func upWithBusybox(t *testing.T) (dataDir string, stop func() error) {
 		showLogs(t, dataDir+"/node/runtime/runtime.log")
 		program{proa}.await(t, "", "reset", "--yes", "--data-dir", dataDir) // once proa has let go of the folder
 	})
-	stop = up(t, dataDir)
+	up(t, dataDir)
 	program{proa}.run(t, "image", "import", "--data-dir", dataDir, testenv.BusyboxImage(t, busybox))
-	return dataDir, stop
+	return dataDir
 }
 
 func TestPodsLeakNothing(t *testing.T) {
-	dataDir, _ := upWithBusybox(t)
+	dataDir := upWithBusybox(t)
 	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
 	config.QPS = -1
 	pods := corev1client.NewForConfigOrDie(config).Pods("default")
