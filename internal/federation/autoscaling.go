@@ -31,8 +31,6 @@ type autoscaling struct {
 	led    bool
 }
 
-func (a autoscaling) leads() bool { return a.led }
-
 // allows reports whether an autoscaler's target could be in a cluster.
 func (a autoscaling) allows(cluster *api.Cluster) bool {
 	if a.within == nil {
@@ -122,7 +120,7 @@ func (s *situation) shareBounds() {
 		}
 		switch {
 		case granted:
-			site.entry.Bounds = &api.Bounds{Min: bounds.Min, Max: bounds.Max}
+			site.entry.Share, site.entry.Bounds = bounds.Max, &api.Bounds{Min: bounds.Min, Max: bounds.Max}
 		case site.old == nil || site.old.Bounds == nil:
 			_, waits := declared[site.name]
 			site.unused = !waits && !s.frozen && site.state() == api.Active && site.reachable() && s.scaling.anchor == "" && s.scaling.allows(site.cluster)

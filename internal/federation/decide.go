@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/federation/api"
 )
@@ -52,7 +53,7 @@ func (s *situation) place() {
 		s.shareBounds()
 	case s.subject.whole && !s.duplicates():
 		s.chooseOne()
-	case s.subject.replicasPath != nil && !s.scaling.leads():
+	case s.subject.replicasPath != nil && !s.scaling.led:
 		s.shareReplicas()
 	}
 	s.stage()
@@ -162,10 +163,16 @@ func (s *situation) roleOf(site *site) role {
 		return holding
 	case s.unwanted(site):
 		return leaving
-	case site.overdue && !s.frozen && s.subject.anchor == "":
+	case (site.overdue && !s.frozen || site.failedOver()) && s.subject.anchor == "":
 		return replaced
 	}
 	return holding
+}
+
+// failedOver reports whether a member that is away has lost its share already. That outlasts a restart of the
+// hub, which starts the time to failover again.
+func (s *site) failedOver() bool {
+	return !s.reachable() && s.old.Share == 0 && (ptr.Deref(s.old.Desired, 0) > 0 || s.old.Bounds != nil)
 }
 
 // empty reports whether the member is known never to have got its copy.

@@ -259,8 +259,27 @@ func TestAStandbyDuplicateRunsOnlyWhileTheOthersAreLost(t *testing.T) {
 	w.awaitSplit("deployment/web", "a=3:Applied c=0:Applied")
 	w.cut("a")
 	w.awaitSplit("deployment/web", "a=3:Unreachable c=3:Applied")
+	w.heal("c")
+	w.hub.patch("placement//p", "spec: {failoverAfter: 1h}")
+	w.Restart(t)
+	w.settle("c")
+	w.awaitSplit("deployment/web", "a=3:Unreachable c=3:Applied")
 	w.Members["a"].Restore()
 	w.awaitSplit("deployment/web", "a=3:Applied c=0:Applied")
+}
+
+func TestAnAutoscalerOfAStatefulSetStaysWithIt(t *testing.T) {
+	w := federate(t, "a", "b")
+	w.hub.apply("Placement//p", "spec: {clusters: [{name: b}]}")
+	w.hub.apply("StatefulSet/db", statefulSet, placedBy("p"), 3)
+	w.awaitSplit("statefulset/db", "b=3:Applied")
+	w.hub.patch("placement//p", "spec: {clusters: [{}]}")
+	w.hub.apply("HorizontalPodAutoscaler/db", "spec: {maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db}}")
+	w.in["b"].await("horizontalpodautoscaler/db", "{.spec.maxReplicas}", "5")
+	w.in["b"].awaitWords("statefulset/db", "{.metadata.managedFields[*].manager}", "proa-federation-scale")
+	w.awaitSplit("horizontalpodautoscaler/db", "b:Applied")
+	w.awaitSplit("statefulset/db", "b=3:Applied")
+	w.in["b"].expect("statefulset/db", "{.spec.replicas}", "3")
 }
 
 func TestANewAutoscalerEvictsNothingFromAMemberThatIsAway(t *testing.T) {
