@@ -133,7 +133,8 @@ func (s *service) serveV3(w http.ResponseWriter, r *http.Request) {
 	case !found:
 		http.NotFound(w, r)
 	case hash != "" && hash != src.hash():
-		http.Redirect(w, r, versionedURL(path, src), http.StatusMovedPermanently)
+		root, _, _ := strings.Cut(r.RequestURI, "/openapi/") // the federation's API has one
+		http.Redirect(w, r, root+versionedURL(path, src), http.StatusMovedPermanently)
 	default:
 		s.serve(w, r, v3, path, src)
 	}

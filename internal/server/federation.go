@@ -90,10 +90,12 @@ func (s *Server) addFederation(ctx context.Context) error {
 	s.jobs = append(s.jobs, func(running context.Context) error {
 		select {
 		case <-f.split.Used(): // another server has turned it on
-			return s.federate(ctx)
+			if err := s.federate(ctx); running.Err() == nil {
+				return err
+			}
 		case <-running.Done():
-			return nil
 		}
+		return nil
 	})
 	return nil
 }

@@ -62,6 +62,8 @@ func TestTheFederationIsASpaceOfItsOwn(t *testing.T) {
 	mustSay(t, core.Namespaces().Delete(ctx, api.Namespace, metav1.DeleteOptions{}), "credentials")
 	mustSay(t, f.Join(ctx, admin.Candidate{Name: "rome", Admin: f.Members["paris"].Config}), "already joined as paris")
 
+	callerOf(t, f.Config).gets("200 GET /openapi/v3/apis/federation.proa.dev/v1?hash=stale\n200 GET /openapi/v2")
+
 	f.Restart(t)
 	if body := must(core.RESTClient().Get().AbsPath("/apis/federation.proa.dev/v1/placements/eu").
 		SetHeader("Accept", "application/vnd.kubernetes.protobuf,application/json").DoRaw(ctx)); !strings.Contains(string(body), `"op":"remove"`) {
