@@ -18,9 +18,12 @@ import (
 // judge reads how a site's copy is doing, if that has changed.
 func (s *situation) judge(site *site) {
 	if c := s.owned(site); c != site.judged {
-		site.judged, site.ready, site.healthy = c, 0, false
+		site.judged, site.asked, site.ready, site.healthy = c, nil, 0, false
 		if obj := s.objectOf(c); obj != nil && !c.Terminating {
 			site.ready, site.healthy = merge.ReadyReplicas(obj), merge.Healthy(obj)
+			if asked, set, _ := unstructured.NestedInt64(obj.Object, s.subject.replicasPath...); set {
+				site.asked = new(clamp(asked))
+			}
 		}
 	}
 }
@@ -37,10 +40,15 @@ func (s *situation) objectOf(c *member.Copy) *unstructured.Unstructured {
 
 // replicasFor returns the replicas that the hub writes in a site, or nil if it writes none.
 func (s *situation) replicasFor(site *site) *int32 {
-	if s.scaling.boundsIn(site.name) != nil {
-		return nil
+	switch bounds := s.scaling.boundsIn(site.name); {
+	case bounds == nil:
+		return site.entry.Desired
+	case s.subject.stopped: // as in one cluster, scaling to 0 turns the autoscaler off
+		return new(int32(0))
+	case site.asked != nil && *site.asked == 0 && bounds.Min > 0: // and it stays off until someone scales up
+		return &bounds.Min
 	}
-	return site.entry.Desired
+	return nil
 }
 
 // stampOf joins a template's digest and the numbers that go with it.

@@ -154,6 +154,26 @@ func (s *situation) scalingMember(site *site) autoscale.Member {
 	return m
 }
 
+// scaledTo returns what a target's autoscalers have scaled it to, if all are heard from and the hub's object
+// says otherwise. Clients compare spec.replicas with the status, and it is what runs if the autoscaler goes.
+func (s *situation) scaledTo(sites []*site) (total int32, news bool) {
+	if s.scaling.scaler == nil || s.subject.stopped || !s.scaling.led && !s.subject.whole {
+		return 0, false
+	}
+	for _, site := range sites {
+		switch {
+		case site.role == leaving:
+		case site.asked == nil || !s.current(site) || s.scaling.boundsIn(site.name) == nil:
+			return 0, false
+		case s.duplicates():
+			total = max(total, *site.asked)
+		default:
+			total = clamp(int64(total) + int64(*site.asked))
+		}
+	}
+	return total, total > 0 && total != s.subject.replicas
+}
+
 func hasBounds(hpa *unstructured.Unstructured) bool {
 	spec, _ := hpa.Object["spec"].(map[string]any)
 	return spec["minReplicas"] != nil || spec["maxReplicas"] != nil

@@ -70,7 +70,7 @@ func (s *situation) orderFor(site *site) *order {
 	o.copy, o.origin, o.variant = s.owned(site), s.subject.ref.UID, site.variant
 	o.replicasPath, o.replicas, o.bounds = s.subject.replicasPath, s.replicasFor(site), site.entry.Bounds
 	o.firstReplicas, o.recorded, o.adopt = o.replicas, site.entry.UID, s.adopts(site)
-	if bounds := s.scaling.boundsIn(site.name); bounds != nil {
+	if bounds := s.scaling.boundsIn(site.name); bounds != nil && o.replicas == nil {
 		o.firstReplicas = &bounds.Min
 	}
 	o.ready, o.before = site.ready, s.now.Add(-s.UnschedulableAfter)

@@ -68,6 +68,9 @@ func (l *loop) report(ctx context.Context, t *task, s *situation, saved bool) er
 		return nil
 	}
 	write, err := s.statusWrite(copies)
+	if total, news := s.scaledTo(copies); news {
+		write, err = s.replicasWrite(total) // the status follows, for the generation that this makes
+	}
 	if err == nil {
 		err = l.hub.Do(ctx, write)
 	}
@@ -88,11 +91,13 @@ func (s *situation) merging(changed *bool) (sites []*site, possible bool) {
 		return nil, false
 	}
 	possible = true
+	// A claim that waits for its first consumer is never bound in a member where no workload names it.
+	claimed := s.key.Resource == claims && s.any(func(site *site) bool { return site.needed })
 	for _, site := range s.sites {
 		var m merged
 		// A member that is away counts for as long as something is expected of it.
 		expected := site.known() || site.role != leaving && (site.entry.Share > 0 || site.entry.Desired == nil && site.entry.UID != "" && !site.overdue)
-		if site.role != absent && site.role != replaced && site.ending == nil && (expected || site.reachable()) {
+		if site.role != absent && site.role != replaced && site.ending == nil && (expected || site.reachable()) && (site.needed || !claimed) {
 			m = merged{true, s.current(site), s.owned(site)}
 			sites = append(sites, site)
 			possible = possible && !site.unheard() && site.entry.Reason != jobIsGone
@@ -128,6 +133,20 @@ func (s *situation) statusWrite(sites []*site) (control.Action, error) {
 		return control.Action{}, err
 	}
 	return control.Action{Verb: control.VerbUpdate, Object: next, Old: old, Subresource: "status"}, nil
+}
+
+func (s *situation) replicasWrite(replicas int32) (control.Action, error) {
+	old := s.subject.obj
+	content, err := contentOf(old.DeepCopyObject().(store.Object))
+	if err == nil {
+		err = unstructured.SetNestedField(content, int64(replicas), s.subject.replicasPath...)
+	}
+	var next store.Object = &unstructured.Unstructured{Object: content}
+	if err == nil && s.subject.resource.Custom() == nil {
+		next = s.subject.resource.Endpoint("").New()
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(content, next)
+	}
+	return control.Action{Verb: control.VerbUpdate, Object: next, Old: old}, err
 }
 
 // withStatus returns a built-in object with another status. Only that is decoded, into blank.

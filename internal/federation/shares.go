@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -155,7 +156,7 @@ func (s *site) surplus() int32 {
 	if s.old == nil || s.role == absent || !s.writable() {
 		return 0
 	}
-	asked := ptr.Deref(s.old.Desired, 0)
+	asked := ptr.Deref(cmp.Or(s.old.Desired, s.asked), 0) // an autoscaler may have done the asking
 	if s.entry.Room != nil {
 		asked = min(asked, s.entry.Room.Replicas)
 	}

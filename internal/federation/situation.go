@@ -89,7 +89,8 @@ type link struct {
 	uid    types.UID // of the copy that the hub last applied
 	fields string
 
-	judged  *member.Copy // that ready and healthy are of
+	judged  *member.Copy // that asked, ready and healthy are of
+	asked   *int32       // its replicas, whoever set them; nil if they are not known
 	ready   int32
 	healthy bool
 
