@@ -203,6 +203,7 @@ func (c *cluster) testPort(t *testing.T) {
 		{reader, "/stats/summary", "403"},
 		{reader, "/healthz", "200 ok"},
 		{reader, "/pods", `"name":"port"`},
+		{reader, "/runningpods/", `"name":"port"`},
 		{reader, "/configz", `"maxPods":110`},
 		{reader, "/metrics", "kubelet_running_pods"},
 		{reader, "/metrics/resource", `container_memory_working_set_bytes{container="main",namespace="default",pod="port"}`},

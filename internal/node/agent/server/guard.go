@@ -77,6 +77,8 @@ func rightsFor(r *http.Request) (verb string, subresources []string) {
 	switch first {
 	case "stats", "metrics":
 		return verb, []string{first}
+	case "runningpods":
+		return verb, []string{"pods", "proxy"}
 	case "logs":
 		return verb, []string{"log"}
 	case "pods", "healthz", "configz":

@@ -12,12 +12,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	criapi "k8s.io/cri-api/pkg/apis"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 // Pod is a pod with the status that the node last worked out, which may be newer than the API server's.
@@ -71,6 +73,8 @@ func (s *Server) Handler() http.Handler {
 	mux.HandleFunc("GET /logs/", s.logFiles)
 	mux.Handle("GET /pods", JSON(s.pods))
 	mux.Handle("GET /pods/{$}", JSON(s.pods))
+	mux.Handle("GET /runningpods", JSON(s.runningPods))
+	mux.Handle("GET /runningpods/{$}", JSON(s.runningPods))
 	mux.Handle("GET /containerLogs/{namespace}/{pod}/{container}", s.withPod(s.logs))
 	for _, pod := range []string{"/{namespace}/{pod}", "/{namespace}/{pod}/{uid}"} {
 		for _, method := range []string{"GET ", "POST "} {
@@ -99,6 +103,19 @@ func (s *Server) pods(context.Context) (corev1.PodList, error) {
 		list.Items = append(list.Items, *pod.Pod.DeepCopy()) // encoding a Quantity writes to it
 	}
 	return list, nil
+}
+
+// runningPods lists those pods whose sandbox is up, as the runtime has it.
+func (s *Server) runningPods(ctx context.Context) (corev1.PodList, error) {
+	up, err := s.Runtime.ListPodSandbox(ctx, &cri.PodSandboxFilter{State: &cri.PodSandboxStateValue{State: cri.PodSandboxState_SANDBOX_READY}})
+	if err != nil {
+		return corev1.PodList{}, err
+	}
+	list, err := s.pods(ctx)
+	list.Items = slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+		return !slices.ContainsFunc(up, func(sandbox *cri.PodSandbox) bool { return sandbox.GetMetadata().GetUid() == string(pod.UID) })
+	})
+	return list, err
 }
 
 // JSON returns a handler that answers with what get returns.
