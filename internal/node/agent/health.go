@@ -68,9 +68,13 @@ func (w *worker) watch(ctx context.Context, spec *corev1.Container, kind string,
 		return
 	}
 	c, path := w.state.Container(spec.Name), fieldPath(w.pod, spec.Name)
+	target := w.target(spec, server.RuntimeID(c.Current.ID), w.state.PodIPs(w.pod))
+	target.Warn = func(message string) {
+		w.event(path, corev1.EventTypeWarning, "ProbeWarning", kind+" probe warning: "+message)
+	}
 	watch := probe.Watch{
 		Probe: p, Since: cmp.Or(c.Current.StartedAt, time.Now()), Eager: kind == "Readiness" && !c.Ready,
-		Check: w.target(spec, server.RuntimeID(c.Current.ID), w.state.PodIPs(w.pod)).Check,
+		Check: target.Check,
 		Checked: func(err error) {
 			result := "successful"
 			if err != nil {

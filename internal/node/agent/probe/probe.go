@@ -41,6 +41,8 @@ type Target struct {
 	Ports []corev1.ContainerPort
 	// Exec runs a command in the container. A timeout of zero means none.
 	Exec func(ctx context.Context, command []string, timeout time.Duration) (stdout, stderr []byte, err error)
+	// Warn, if set, hears of a probe that passes without having reached what it asked for.
+	Warn func(message string)
 }
 
 // Check runs a probe once, and returns nil if the container passes.
@@ -53,7 +55,10 @@ func (t Target) Check(ctx context.Context, p *corev1.Probe) error {
 	defer cancel()
 	switch {
 	case p.HTTPGet != nil:
-		status, err := t.get(ctx, p.HTTPGet)
+		status, body, err := t.get(ctx, p.HTTPGet)
+		if err == nil && status/100 == 3 && t.Warn != nil {
+			t.Warn(fmt.Sprintf("Probe terminated redirects, Response body: %.256s", strings.ToValidUTF8(string(body), "\uFFFD")))
+		}
 		if err == nil && (status < http.StatusOK || status >= http.StatusBadRequest) {
 			return fmt.Errorf("HTTP probe failed with statuscode: %d", status)
 		}
@@ -72,7 +77,7 @@ func (t Target) Hook(ctx context.Context, h *corev1.LifecycleHandler) error {
 	case h.Exec != nil:
 		return t.exec(ctx, h.Exec.Command, 0)
 	case h.HTTPGet != nil:
-		_, err := t.get(ctx, h.HTTPGet)
+		_, _, err := t.get(ctx, h.HTTPGet)
 		return err
 	case h.Sleep != nil:
 		if !wake.Sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second) {
@@ -120,10 +125,10 @@ func (t Target) connect(ctx context.Context, action *corev1.TCPSocketAction) err
 	return conn.Close()
 }
 
-func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction) (status int, err error) {
+func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction) (status int, body []byte, err error) {
 	request, err := t.request(ctx, action)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	// A pod's certificate is not issued for its address, and a probe carries no secret of the node's.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true, DisableCompression: true}
@@ -135,11 +140,11 @@ func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction) (status i
 	defer transport.CloseIdleConnections()
 	response, err := (&http.Client{Transport: transport, CheckRedirect: stayOnHost}).Do(request)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, maxOutput))
-	return response.StatusCode, err
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxOutput))
+	return response.StatusCode, body, err
 }
 
 func (t Target) request(ctx context.Context, action *corev1.HTTPGetAction) (*http.Request, error) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -77,6 +78,8 @@ func TestHandlers(t *testing.T) {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("web")}}
 	}
 	target := Target{IP: "127.0.0.1", Ports: []corev1.ContainerPort{{Name: "web", ContainerPort: port}}}
+	var warnings []string
+	target.Warn = func(message string) { warnings = append(warnings, message) }
 	for name, c := range map[string]struct {
 		handler corev1.ProbeHandler
 		passes  bool
@@ -91,5 +94,8 @@ func TestHandlers(t *testing.T) {
 		if err := target.Check(t.Context(), &corev1.Probe{ProbeHandler: c.handler, TimeoutSeconds: 60}); (err == nil) != c.passes {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "localhost") {
+		t.Errorf("want a warning of the redirect to another host, got %q", warnings)
 	}
 }
