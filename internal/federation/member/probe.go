@@ -167,5 +167,6 @@ func (p *prober) hangUp() {
 	}
 	if p.client != nil {
 		p.client.dialer.CloseAll()
+		p.route = route{} // the next probe makes a new client, since this one may try a closed connection first
 	}
 }
