@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -176,10 +177,16 @@ func (s *site) failedOver() bool {
 }
 
 // empty reports whether the member is known never to have got its copy.
-func (s *site) empty() bool { return s.known() && !s.busy && s.copy == nil && s.recordedUID() == "" }
+func (s *site) empty() bool {
+	return (s.known() || apierrors.IsNotFound(s.unknown)) && !s.busy && s.copy == nil && s.recordedUID() == ""
+}
 
 // mayLeave reports whether a copy can go without leaving a gap. If not, it says why in the entry.
 func (s *situation) mayLeave(from *site) bool {
+	// By the time that a member is back, it may have the only replicas that run.
+	if from.entry.Reason = from.obstacle(); from.entry.Reason != "" && !apierrors.IsNotFound(from.unknown) {
+		return false
+	}
 	if from.entry.Labels == "" && followable(s.key.Resource) { // nothing there names it any more
 		return true
 	}

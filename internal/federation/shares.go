@@ -122,17 +122,26 @@ func (s *situation) divide() {
 	}
 	shares, left := split.Divide(s.key.String(), left, rules, s.policy.Rebalances() && !anchored)
 	for _, site := range s.sites {
-		switch site.role {
-		case open:
-			site.entry.Share = shares[site.name]
-		case leaving, replaced: // what nobody can take stays
-			site.entry.Share = min(kept[site.name], left)
-			left -= site.entry.Share
-		}
+		site.entry.Share += shares[site.name]
 	}
-	if left > 0 {
+	if left = s.leaveInPlace(left); left > 0 {
 		s.hitch = hitch{"NoRoom", fmt.Sprintf("%d of %d replicas have no member that is Active, Ready and below its max", left, s.subject.replicas)}
 	}
+}
+
+// leaveInPlace gives replicas that no open site can take to the others that are running them, and first to
+// those that answer. It returns how many are left over.
+func (s *situation) leaveInPlace(left int32) int32 {
+	for _, reachable := range []bool{true, false} {
+		for _, site := range s.sites {
+			if site.role != open && site.role != absent && site.old != nil && site.reachable() == reachable {
+				more := min(max(ptr.Deref(site.old.Desired, 0)-site.entry.Share, 0), left)
+				site.entry.Share += more
+				left -= more
+			}
+		}
+	}
+	return left
 }
 
 // ask turns shares into what members are asked for. One that gains is asked at once. One that loses keeps
@@ -144,10 +153,15 @@ func (s *situation) ask(reduction int32) {
 		surplus += site.surplus()
 	}
 	keep := max(min(unready, surplus-reduction), 0)
-	for _, site := range s.sites {
-		kept := min(site.surplus(), keep)
-		keep -= kept
-		site.desire(site.entry.Share + kept)
+	kept := make([]int32, len(s.sites))
+	for i, site := range s.sites { // first those that serve
+		kept[i] = min(site.surplus(), max(site.ready-site.entry.Share, 0), keep)
+		keep -= kept[i]
+	}
+	for i, site := range s.sites {
+		more := min(site.surplus()-kept[i], keep)
+		keep -= more
+		site.desire(site.entry.Share + kept[i] + more)
 	}
 }
 
