@@ -14,7 +14,7 @@ RACE := ./internal/store/... ./internal/control/... ./internal/server/... ./inte
 export REFERENCE_DIR ?= $(HOME)/.cache/proa-reference
 
 .PHONY: build up demo test test-ha test-interchange test-leaks generate lint bench conformance hello crun busybox
-.PHONY: install dist test-install test-vm
+.PHONY: install dist test-install test-vm demo-federation test-federation nft
 
 build: ## Write bin/proa
 	go build -ldflags '$(LDFLAGS)' -o bin/proa ./cmd/proa
@@ -32,6 +32,9 @@ up: crun build ## Run a cluster on this machine; pass flags as ARGS
 
 demo: crun build hello ## Deploy examples/hello in a sandbox, call it and clean up
 	$(SUDO) examples/hello/demo.sh bin/proa bin/images
+
+demo-federation: crun nft build hello ## Run one chart across three sandboxes, cut one off and bring it back
+	$(SUDO) examples/federation/demo.sh bin
 
 test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are skipped without it
 	go test -tags sealed -timeout 30m $(filter-out $(shell go list $(RACE)),$(shell go list ./...))
@@ -58,6 +61,10 @@ test-ha: crun busybox build ## Test on etcd, and kill or cut off each part of a 
 	test/stock/build etcd
 	PATH="$(REFERENCE_DIR)/bin:$$PATH" go test -tags sealed,ha -count 1 -timeout 30m -v ./test/ha $(ARGS)
 
+test-federation: crun busybox ## Federate three sandboxes, with Helm, failover, DNS and autoscaling, as root
+	test/stock/build helm
+	go test -count 1 -timeout 30m -v ./test/e2e -run Federation -helm $(REFERENCE_DIR)/bin/helm
+
 test-leaks: crun busybox ## Start and delete 1,000 pods, as root, and look for what is left
 	go test -count 1 -timeout 1h -v ./test/e2e -run Leak -pods 1000
 
@@ -77,6 +84,9 @@ hello: ## Write the example's image to bin/images, with no registry
 
 crun:
 	@command -v crun >/dev/null || command -v runc >/dev/null || $(SUDO) scripts/install-package crun
+
+nft:
+	@PATH=$$PATH:/usr/sbin; command -v nft >/dev/null || $(SUDO) scripts/install-package nftables
 
 busybox:
 	@{ test -x /bin/busybox && ! ldd /bin/busybox >/dev/null 2>&1; } || $(SUDO) scripts/install-package busybox-static

@@ -2,6 +2,7 @@
 //
 //	hello          serves $GREETING on port 8080
 //	hello URL      prints what URL answers
+//	hello NAME DNS prints the addresses that the server at DNS, a host and port, gives for NAME
 package main
 
 import (
@@ -9,17 +10,23 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
 
 func main() {
 	run := serve
-	if len(os.Args) > 1 {
+	switch len(os.Args) {
+	case 2:
 		run = func() error { return fetch(os.Args[1]) }
+	case 3:
+		run = func() error { return lookUp(os.Args[1], os.Args[2]) }
 	}
 	if err := run(); err != nil {
 		log.Fatal(err)
@@ -59,5 +66,18 @@ func fetch(url string) error {
 		return fmt.Errorf("%s answered %s", url, response.Status)
 	}
 	_, err = io.Copy(os.Stdout, response.Body)
+	return err
+}
+
+func lookUp(name, server string) error {
+	resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, server)
+	}}
+	addresses, err := resolver.LookupHost(context.Background(), strings.TrimSuffix(name, ".")+".")
+	if err != nil {
+		return err
+	}
+	slices.Sort(addresses)
+	_, err = fmt.Println(strings.Join(addresses, " "))
 	return err
 }
