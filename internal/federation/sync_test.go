@@ -320,6 +320,7 @@ func TestAnAutoscalerTakesOverItsTargetsReplicas(t *testing.T) {
 	w.in["b"].expect("deployment/web", uid, gone)
 	w.in["a"].await("horizontalpodautoscaler/web", "{.spec.minReplicas}-{.spec.maxReplicas}", "4-10")
 
+	w.hub.await("deployment/web", "{.spec.replicas}", "5")
 	w.hub.delete("horizontalpodautoscaler/web")
-	w.awaitSplit("deployment/web", "a=6:Applied standby=0:Applied")
+	w.awaitSplit("deployment/web", "a=5:Applied standby=0:Applied")
 }
