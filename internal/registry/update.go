@@ -20,6 +20,9 @@ func (r *Registry) Update(ctx context.Context, req *Request, obj Object) (Result
 	if err := req.receive(obj); err != nil {
 		return Result{}, err
 	}
+	if obj.GetResourceVersion() == "0" { // clients write it to mean any version
+		obj.SetResourceVersion("")
+	}
 	rules, uid, version := &req.Resource.rules, obj.GetUID(), obj.GetResourceVersion()
 	return r.change(ctx, req, rules.CreateOnUpdate, func(old Object) (Object, error) {
 		if old != nil {
