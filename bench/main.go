@@ -20,6 +20,7 @@ type options struct {
 	etcd                          bool
 	serviceCount                  int
 	profile                       string
+	federationSize                int
 }
 
 func main() {
@@ -31,6 +32,7 @@ func main() {
 	flag.StringVar(&o.images, "images", "", "`folder` of image archives; without it, no containers are run")
 	flag.StringVar(&o.profile, "profile", "", "write a CPU profile of proa for each row into this `folder`")
 	flag.BoolVar(&o.etcd, "etcd", false, "run proa's server on the etcd in -stock-bin, and not on its embedded store")
+	flag.IntVar(&o.federationSize, "federation-size", 100, "run the federation's rows at this `percentage` of their size")
 	rows := flag.String("rows", "", "run only the rows that match this `pattern`, and those that they need")
 	chart := flag.String("chart", "", "draw the ratios into this SVG `file`")
 	inside := flag.Bool("inside", false, "measure pods in the cluster at $KUBECONFIG, and print JSON; bench calls itself so")
@@ -57,6 +59,7 @@ func main() {
 	if o.rows.MatchString(scaleRow) {
 		with(o.startProa, func(p *plane) { proa = append(proa, o.atScale(p)...) })
 	}
+	proa = append(proa, o.measureFederation()...)
 	fmt.Print(table(stock, proa))
 	if *chart != "" {
 		must(0, os.WriteFile(*chart, []byte(draw(stock, proa)), 0o644))
