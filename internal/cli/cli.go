@@ -19,6 +19,7 @@ import (
 
 	"proa.dev/proa/internal/cli/configfile"
 	"proa.dev/proa/internal/cli/liblog"
+	"proa.dev/proa/internal/printable"
 	"proa.dev/proa/internal/version"
 )
 
@@ -40,7 +41,8 @@ func Main() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "proa:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
+		// An error may quote an archive, a webhook or another cluster.
+		fmt.Fprintln(os.Stderr, "proa:", printable.Line(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")))
 		return 1
 	}
 	return 0

@@ -13,6 +13,7 @@ import (
 
 	"proa.dev/proa/internal/join"
 	"proa.dev/proa/internal/pki"
+	"proa.dev/proa/internal/printable"
 	"proa.dev/proa/internal/server"
 	"proa.dev/proa/internal/status"
 )
@@ -32,17 +33,11 @@ func tokenListCommand() *cobra.Command {
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		_, _ = fmt.Fprintln(table, "ID\tEXPIRES\tGROUPS")
 		for _, token := range tokens {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", token.ID, printable(cmp.Or(token.Expires, "never")), printable(token.Groups))
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", token.ID, printable.Line(cmp.Or(token.Expires, "never")), printable.Line(token.Groups))
 		}
 		return table.Flush()
 	}
 	return cmd
-}
-
-// printable escapes what a terminal would act on.
-func printable(text string) string {
-	quoted := fmt.Sprintf("%q", text)
-	return quoted[1 : len(quoted)-1]
 }
 
 func tokenDeleteCommand() *cobra.Command {

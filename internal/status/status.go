@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"proa.dev/proa/internal/printable"
 	"proa.dev/proa/internal/store/pebble"
 )
 
@@ -44,9 +45,9 @@ func Write(ctx context.Context, w io.Writer, config *rest.Config, dataDir string
 		if err != nil {
 			return fmt.Errorf("%s: %w", strings.ToLower(part.name), err)
 		}
-		_, _ = fmt.Fprintf(w, "%-14s%s\n", part.name, summary)
+		_, _ = fmt.Fprintf(w, "%-14s%s\n", part.name, printable.Line(summary))
 		for _, fault := range faults {
-			_, _ = fmt.Fprintf(w, "%-14s! %s\n", "", fault)
+			_, _ = fmt.Fprintf(w, "%-14s! %s\n", "", printable.Line(fault))
 		}
 		if len(faults) > 0 {
 			unwell = append(unwell, strings.ToLower(part.name))

@@ -30,6 +30,7 @@ import (
 
 	"proa.dev/proa/internal/auth"
 	"proa.dev/proa/internal/federation/api"
+	"proa.dev/proa/internal/printable"
 )
 
 // An installer puts one hub into a host cluster.
@@ -131,12 +132,12 @@ func (in *installer) await(ctx context.Context, what string, find func(context.C
 		var why string
 		if result, why, err = find(ctx); why != "" && why != last {
 			last = why
-			in.say("Waiting for %s: %s", what, printable(why))
+			in.say("Waiting for %s: %s", what, printable.Line(why))
 		}
 		return result != "", err
 	})
 	if err != nil && (ctx.Err() != nil || wait.Interrupted(err)) {
-		return "", fmt.Errorf("gave up waiting for %s: %s; mend that and run this again, or delete the namespace %s", what, printable(last), in.Namespace)
+		return "", fmt.Errorf("gave up waiting for %s: %s; mend that and run this again, or delete the namespace %s", what, printable.Line(last), in.Namespace)
 	}
 	return result, err
 }
@@ -237,7 +238,7 @@ func (in *installer) issue(ctx context.Context, pod, server string) ([]byte, err
 	}
 	var out, complaint bytes.Buffer
 	if err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &out, Stderr: &complaint}); err != nil {
-		return nil, fmt.Errorf("have the pod %s issue a kubeconfig: %w %s", pod, err, printable(complaint.String()))
+		return nil, fmt.Errorf("have the pod %s issue a kubeconfig: %w %s", pod, err, printable.Line(complaint.String()))
 	}
 	return out.Bytes(), nil
 }

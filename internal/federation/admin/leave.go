@@ -16,6 +16,7 @@ import (
 
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/federation/member"
+	"proa.dev/proa/internal/printable"
 )
 
 // AwaitReady waits until the hub, which has another view of the network than the user, reaches a member.
@@ -28,7 +29,7 @@ func (h *Hub) AwaitReady(ctx context.Context, name string, patience time.Duratio
 		}
 		ready := meta.FindStatusCondition(cluster.Status.Conditions, api.Ready)
 		if ready != nil {
-			why = printable(ready.Message)
+			why = printable.Line(ready.Message)
 		}
 		return ready != nil && ready.Status == metav1.ConditionTrue, nil
 	})
@@ -60,7 +61,7 @@ func (h *Hub) Unjoin(ctx context.Context, name string) error {
 	}
 	h.did("%s has left; its workloads keep running", name)
 	if err := h.revoke(ctx, cluster, secret, account); err != nil {
-		h.say("The hub's account there is not revoked: %s\nTo do so, run this in %s: kubectl delete clusterrolebinding %s", printable(err.Error()), name, account)
+		h.say("The hub's account there is not revoked: %s\nTo do so, run this in %s: kubectl delete clusterrolebinding %s", printable.Line(err.Error()), name, account)
 	} else {
 		h.did("The hub's account there is revoked")
 	}

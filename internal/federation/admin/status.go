@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"proa.dev/proa/internal/federation/api"
 	"proa.dev/proa/internal/kinds/federation"
+	"proa.dev/proa/internal/printable"
 )
 
 // Status describes the members, the split of each workload, and whatever is not as declared. An empty namespace is all.
@@ -46,18 +46,9 @@ type page struct{ *tabwriter.Writer }
 
 func (p page) line(cells ...string) {
 	for i := range cells {
-		cells[i] = printable(cells[i])
+		cells[i] = printable.Line(cells[i])
 	}
 	_, _ = fmt.Fprintln(p, strings.TrimRight(strings.Join(cells, "\t"), "\t")) // Flush reports a failure
-}
-
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }
 
 func draw(w io.Writer, clusters []api.Cluster, assignments []api.Assignment) error {
@@ -153,7 +144,7 @@ func bar(ready, desired, most int32) string {
 }
 
 func title(obj api.Reference) string {
-	text := printable(strings.ToLower(obj.Kind) + "/" + obj.Name)
+	text := printable.Line(strings.ToLower(obj.Kind) + "/" + obj.Name)
 	if obj.Namespace != "" {
 		text += " in " + obj.Namespace
 	}
