@@ -45,6 +45,7 @@ func objects(t *testing.T) (all []runtime.Object) {
 		"out":    "type: ExternalName, externalName: found.example",
 		"broken": "type: ExternalName, externalName: missing.example",
 		"in":     "type: ExternalName, externalName: web.ns.svc.cluster.local",
+		"long":   "type: ExternalName, externalName: " + strings.Repeat("a", 64) + ".example",
 		"circle": "type: ExternalName, externalName: circle.ns.svc.cluster.local",
 	} {
 		all = append(all, nettest.Parse[corev1.Service](t, fmt.Sprintf("{metadata: {namespace: ns, name: %s}, spec: {%s}}", name, spec)))
@@ -150,11 +151,14 @@ func TestRecords(t *testing.T) {
 		"10.244.1.3 PTR":    "NXDOMAIN",
 		"empty~ A":          "NXDOMAIN",
 
-		"out~ CNAME": "NOERROR found.example.",
-		"out~ A":     "NOERROR 192.0.2.7, found.example.",
-		"broken~ A":  "NOERROR missing.example.",
-		"in~ A":      "NOERROR 10.96.0.5, web~.",
-		"circle~ A":  "NOERROR circle~.",
+		"out~ CNAME":  "NOERROR found.example.",
+		"out~ A":      "NOERROR 192.0.2.7, found.example.",
+		"broken~ A":   "NOERROR missing.example.",
+		"in~ A":       "NOERROR 10.96.0.5, web~.",
+		"long~ A":     "SERVFAIL",
+		"long~ CNAME": "SERVFAIL",
+		`db-0\.db~ A`: "NXDOMAIN", // a dot inside a label
+		"circle~ A":   "NOERROR circle~.",
 
 		"10-244-3-4.ns.pod.cluster.local A":     "NOERROR 10.244.3.4",
 		"fd00-244--4.ns.pod.cluster.local AAAA": "NOERROR fd00:244::4",

@@ -50,6 +50,9 @@ func (r resolver) reply(query *dns.Msg, records []dns.RR, exists bool, aliases i
 	q, reply := query.Question[0], new(dns.Msg).SetReply(query)
 	reply.Authoritative = true
 	for _, record := range records {
+		if !fitsAPacket(record) {
+			return failure(query, dns.RcodeServerFailure)
+		}
 		h := record.Header()
 		h.Name = q.Name // some resolvers vary the case of a query, and check that it comes back
 		if h.Rrtype == q.Qtype || q.Qtype == dns.TypeANY {
@@ -68,6 +71,16 @@ func (r resolver) reply(query *dns.Msg, records []dns.RR, exists bool, aliases i
 		reply.Ns = []dns.RR{r.soa()} // says how long "no" may be cached
 	}
 	return reply
+}
+
+// fitsAPacket is false for an alias whose target the API allows and DNS does not, as with a label of 64 letters.
+func fitsAPacket(record dns.RR) bool {
+	alias, isAlias := record.(*dns.CNAME)
+	if !isAlias {
+		return true
+	}
+	_, fits := dns.IsDomainName(alias.Target)
+	return fits
 }
 
 // follow adds what an alias leads to, since a pod's resolver will not ask again.
