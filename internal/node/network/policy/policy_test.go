@@ -168,6 +168,17 @@ func TestFirstPacket(t *testing.T) {
 	}
 }
 
+// A rule that the kernel refuses would take the whole table with it.
+func TestNoNameReachesTheKernel(t *testing.T) {
+	r := newRig(t)
+	policy := policyFor(t, "policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: db}}}]}]")
+	policy.Name = "\x00\"; flush ruleset\n" + strings.Repeat("a", 300)
+	nettest.Must(t, r.API.Tracker().Add(policy))
+	nettest.Must(t, r.Admit(t.Context(), podObject(t, "shop", "web", 80), []string{"10.244.0.2"}))
+	r.web.Expect(t, "tcp 10.244.0.3:80", "db saw .*")
+	r.web.Expect(t, "tcp 10.244.0.4:80", "dropped")
+}
+
 func TestNoPodIsAdmittedUntilPoliciesAreKnown(t *testing.T) {
 	r := newRig(t)
 	r.API.PrependReactor("list", "networkpolicies", func(clienttesting.Action) (bool, runtime.Object, error) {
