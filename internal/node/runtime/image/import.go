@@ -106,7 +106,7 @@ func (a archiveFiles) ociSources() ([]source, error) {
 	}
 	var sources []source
 	for _, entry := range index.Manifests {
-		src, ok, err := a.ociSource(entry)
+		src, ok, err := a.ociSource(entry, map[v1.Hash]bool{})
 		if err != nil {
 			return nil, err
 		} else if !ok {
@@ -128,17 +128,19 @@ func (a archiveFiles) ociSources() ([]source, error) {
 }
 
 // ociSource finds this platform's image at or below entry. The other platforms' blobs may be missing.
-func (a archiveFiles) ociSource(entry v1.Descriptor) (src source, ok bool, err error) {
-	if entry.Platform != nil && !entry.Platform.Satisfies(thisPlatform()) {
+// An index is searched once: a chain of them that each list the next twice would otherwise take for ever.
+func (a archiveFiles) ociSource(entry v1.Descriptor, searched map[v1.Hash]bool) (src source, ok bool, err error) {
+	if searched[entry.Digest] || entry.Platform != nil && !entry.Platform.Satisfies(thisPlatform()) {
 		return source{}, false, nil
 	}
 	if entry.MediaType.IsIndex() {
+		searched[entry.Digest] = true
 		var index v1.IndexManifest
 		if _, err := a.decodeBlob(entry.Digest, &index); err != nil {
 			return source{}, false, err
 		}
 		for _, child := range index.Manifests {
-			if src, ok, err := a.ociSource(child); ok || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if src, ok, err := a.ociSource(child, searched); ok || err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return src, ok, err
 			}
 		}

@@ -19,7 +19,8 @@ type reference struct {
 
 func parseReference(s string) (reference, error) {
 	parsed, err := name.ParseReference(s)
-	if err != nil {
+	// The library lets a registry's name hold any character beyond ASCII, and terminals act on some.
+	if err != nil || strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return reference{}, fmt.Errorf("invalid image name %q: want [registry/]repository[:tag][@digest] in lower case", s)
 	}
 	ref := reference{parsed.Context().RegistryStr(), parsed.Context().RepositoryStr(), ":" + parsed.Identifier()}
