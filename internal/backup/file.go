@@ -94,10 +94,13 @@ func newReader(file *os.File) (*reader, error) {
 	}
 	body, err := gzip.NewReader(io.NewSectionReader(file, int64(len(firstLine)), end-int64(len(firstLine))))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("unpack it: %w", err)
 	}
 	r := &reader{values: json.NewDecoder(body)}
-	return r, r.values.Decode(&r.header)
+	if err := r.values.Decode(&r.header); err != nil {
+		return nil, fmt.Errorf("read its header: %w", err)
+	}
+	return r, nil
 }
 
 func startOf(file *os.File) []byte {
@@ -114,6 +117,9 @@ func (r *reader) records() iter.Seq2[store.Record, error] {
 				return
 			} else if err != nil {
 				yield(store.Record{}, fmt.Errorf("read object %d: %w", r.objects+1, err))
+				return
+			} else if len(next.Key) == 0 || next.Revision < 1 {
+				yield(store.Record{}, fmt.Errorf("object %d has no key or no revision", r.objects+1))
 				return
 			}
 			r.objects++
