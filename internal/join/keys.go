@@ -75,7 +75,7 @@ func FetchKeys(ctx context.Context, server, token, dir string) error {
 	}
 	cut := max(0, strings.LastIndex(token, "."))
 	bearer, pin, err := splitToken(token[:cut])
-	if err != nil {
+	if err != nil || !isDigest(token[cut+1:]) {
 		return errors.New("--token is not a server's token; copy the whole of one from `proa token create --for-server`")
 	}
 	pinned, err := fetchCA(ctx, address, pin)

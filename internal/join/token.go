@@ -119,10 +119,15 @@ func pinOf(ca *x509.Certificate) string {
 
 func splitToken(token string) (bearer, pin string, err error) {
 	bearer, pin = token[:max(0, strings.LastIndex(token, "."))], token[strings.LastIndex(token, ".")+1:]
-	if !bootstraputil.IsValidBootstrapToken(bearer) || len(pin) != 2*sha256.Size {
+	if !bootstraputil.IsValidBootstrapToken(bearer) || !isDigest(pin) {
 		return "", "", errors.New("--token is not a join token; copy the whole of one from `proa token create`")
 	}
 	return bearer, pin, nil
+}
+
+func isDigest(text string) bool {
+	sum, err := hex.DecodeString(text)
+	return err == nil && len(sum) == sha256.Size
 }
 
 // fetchCA picks the pinned CA from the chain that the server presents. It says nothing on this connection, and later
