@@ -137,6 +137,7 @@ func (c *cluster) endure(t *testing.T, how string, strike fault, h *sandbox.Host
 		who, how, c.load.longestPause(struck).Seconds(), scheduled.Seconds(), time.Since(struck).Seconds())
 	cure()
 	c.awaitHealth(t)
+	c.readLogs(t, jobs[0])
 }
 
 func (c *cluster) createJob(t *testing.T, client kubernetes.Interface, node *sandbox.Host) string {
@@ -144,7 +145,7 @@ func (c *cluster) createJob(t *testing.T, client kubernetes.Interface, node *san
 	job := &batchv1.Job{ObjectMeta: named(fmt.Sprint("job-", c.jobs))}
 	job.Spec.Template.Spec = corev1.PodSpec{
 		RestartPolicy: corev1.RestartPolicyOnFailure, NodeSelector: map[string]string{corev1.LabelHostname: node.Name},
-		Containers: []corev1.Container{{Name: "main", Image: busybox, Command: []string{"true"}}},
+		Containers: []corev1.Container{{Name: "main", Image: busybox, Command: []string{"echo", "ran"}}},
 	}
 	servertest.Eventually(t, func() error {
 		if _, err := client.BatchV1().Jobs("default").Create(t.Context(), job, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
@@ -165,6 +166,16 @@ func awaitPods(t *testing.T, client kubernetes.Interface, jobs []string, what st
 				err = fmt.Errorf("%s has %d pods, and none was %s", job, len(pods.Items), what)
 			}
 			return err
+		})
+	}
+}
+
+// readLogs shows that every server reaches the node again.
+func (c *cluster) readLogs(t *testing.T, job string) {
+	for _, client := range c.clients {
+		awaitPods(t, client, []string{job}, "heard from", func(pod corev1.Pod) bool {
+			log, _ := client.CoreV1().Pods("default").GetLogs(pod.Name, &corev1.PodLogOptions{}).DoRaw(t.Context())
+			return string(log) == "ran\n"
 		})
 	}
 }
