@@ -6,15 +6,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Finished reports whether obj is a Job that has ended, well or badly. It must not be run again.
-func Finished(obj *unstructured.Unstructured) bool {
+// finished reports whether obj is a Job that has ended, well or badly.
+func finished(obj *unstructured.Unstructured) bool {
 	return obj != nil && kindOf(obj) == "Job.batch" && (conditionOf(obj, "Complete").holds() || conditionOf(obj, "Failed").holds())
 }
 
 // jobStatus fits a merged status to a Job's life cycle, which validation lets go only forwards.
 func jobStatus(status map[string]any, hub *unstructured.Unstructured, copies []Copy) map[string]any {
 	old := statusOf(hub)
-	if Finished(hub) {
+	if finished(hub) {
 		return old
 	}
 	delete(status, "uncountedTerminatedPods") // one controller's bookkeeping
@@ -51,7 +51,7 @@ func jobConditions(status map[string]any, hub *unstructured.Unstructured, copies
 	drop := func(kinds ...string) {
 		conditions = slices.DeleteFunc(conditions, func(c any) bool { return slices.Contains(kinds, condition(c.(map[string]any)).text("type")) })
 	}
-	if slices.ContainsFunc(copies, func(c Copy) bool { return !Finished(c.Object) }) {
+	if slices.ContainsFunc(copies, func(c Copy) bool { return !finished(c.Object) }) {
 		drop("Failed")
 	}
 	for verdict, opposite := range map[string][]string{

@@ -87,9 +87,6 @@ func selects(selector *metav1.LabelSelector, cluster *api.Cluster) bool {
 	return err == nil && parsed.Matches(labels.Set(cluster.Labels))
 }
 
-// Duplicates reports whether every cluster gets all of a workload's replicas.
-func (p Policy) Duplicates() bool { return p.Spec.Replicas == api.Duplicate }
-
 // Rebalances reports whether replicas return to the declared split.
 func (p Policy) Rebalances() bool { return p.Spec.Rebalance == nil || *p.Spec.Rebalance }
 
