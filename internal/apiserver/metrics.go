@@ -42,6 +42,8 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		duration: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "apiserver_request_duration_seconds", Help: "How long requests took.",
 			Buckets: []float64{.0005, .001, .005, .025, .05, .1, .2, .4, .6, .8, 1, 1.25, 1.5, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60},
+			// A scraper that asks for protobuf gets a native histogram as well, as from stock.
+			NativeHistogramBucketFactor: 1.1, NativeHistogramMaxBucketNumber: 160,
 		}, labels[:len(labels)-1]),
 	}
 	registerer.MustRegister(m.total, m.duration)
