@@ -18,6 +18,10 @@ const (
 	burstAge    = time.Minute
 )
 
+// watchersLag is how many events later an item drops what was encoded for its watchers. Kept, that would
+// be a third of the memory of every pod that a node watches.
+const watchersLag = 2048
+
 // A changeLog holds the latest events, oldest first.
 type changeLog struct {
 	entries []logEntry
@@ -38,6 +42,9 @@ func (l *changeLog) append(events []*Event) {
 	for _, e := range events {
 		l.entries = append(l.entries, logEntry{e, now})
 		l.weight += e.weight()
+		if i := len(l.entries) - watchersLag; i >= 0 && l.entries[i].New != nil {
+			l.entries[i].New.encodings.Store(nil)
+		}
 	}
 	for l.weight > burstWeight || l.weight > logWeight && now.Sub(l.entries[0].at) > burstAge {
 		oldest := l.entries[0]
