@@ -4,17 +4,20 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 )
 
-// paceCollector suits Go's garbage collector to a server, until the function that it returns is called.
+// paceCollector lets a server's heap grow by half, and a fixed allowance, between garbage collections.
 //
-// By default the heap may double between collections. That is too much memory for a large cluster, and
-// has a small one spend a fifth of its time collecting. The ballast gives every cluster a fixed
-// allowance on top. It is never written to, so it takes no memory itself.
-func paceCollector() func() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(70)
+// By default it may double. That is too much memory for a large cluster, and has a small one spend a
+// fifth of its time collecting.
+func paceCollector() {
+	if os.Getenv("GOGC") != "" {
+		return
 	}
-	ballast := make([]byte, 40<<20)
-	return func() { runtime.KeepAlive(ballast) }
+	const percent, allowance, least = 50, 32 << 20, 8 << 20
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetGCPercent(percent + int(100*allowance/max(live[0].Value.Uint64(), least)))
+	runtime.AddCleanup(new([32]byte), func(struct{}) { paceCollector() }, struct{}{}) // runs after the next collection
 }

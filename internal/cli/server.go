@@ -22,7 +22,7 @@ func serverCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = logger()
 		ready := notifier(config.Log)
-		defer paceCollector()()
+		paceCollector()
 		running, err := server.Start(cmd.Context(), config)
 		if err != nil {
 			return err

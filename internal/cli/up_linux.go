@@ -34,7 +34,7 @@ func upCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		control.Log = logger()
 		machine.Log, machine.Started = control.Log, notifier(control.Log)
-		defer paceCollector()()
+		paceCollector()
 		control.Disable, machine.Disable = shareDisabled(control.Disable)
 		return standalone.Up(cmd.Context(), control, machine, func(url string) {
 			printNextSteps(cmd.OutOrStdout(), "The cluster is ready at "+url+". Ctrl-C stops proa and leaves pods running.", control.DataDir,
