@@ -119,9 +119,10 @@ func (f fleet) timeDelivery(name string, deployments int) []result {
 		f.create(deployment(fmt.Sprint("app-", i), int32(len(f.members))))
 		return nil
 	})
-	f.awaitCopies(deployments+1)
+	f.awaitCopies(deployments + 1)
 	took := time.Since(began)
-	settle(f.hub.pids()) // merging their statuses counts towards memory and CPU
+	time.Sleep(11 * time.Second) // the longest that a hub holds back a report
+	settle(f.hub.pids())         // merging their statuses counts towards memory and CPU
 	peak := must(must(procfs.NewProc(f.hub.pids()[0])).NewStatus()).VmHWM
 	return []result{
 		{Name: name, Value: took.Seconds(), Unit: "s", CPU: (cpu(f.hub.pids()) - spent) / time.Duration(2*deployments*len(f.members))},

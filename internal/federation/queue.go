@@ -175,6 +175,13 @@ func (q *queue) work() {
 	q.workers--
 }
 
+// backlog returns how many steps are running or waiting for their turn.
+func (q *queue) backlog() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.workers + len(q.lanes[fast]) + len(q.lanes[slow])
+}
+
 // wait returns when no step is running. The queue's context must have ended.
 func (q *queue) wait() {
 	q.mu.Lock()

@@ -54,7 +54,7 @@ func (l *loop) report(ctx context.Context, t *task, s *situation, saved bool) er
 		return nil
 	}
 	if t.reportAt.IsZero() {
-		t.reportAt = s.now.Add(100*time.Millisecond + 20*l.gather())
+		t.reportAt = s.now.Add(l.reportDelay())
 	}
 	if !s.reached(t.reportAt) {
 		return nil
@@ -76,6 +76,12 @@ func (l *loop) report(ctx context.Context, t *task, s *situation, saved bool) er
 	}
 	t.unmerged = err != nil
 	return err
+}
+
+// reportDelay grows with the work in hand, so that a busy hub spends itself on delivering, and reports on each object once.
+func (l *loop) reportDelay() time.Duration {
+	const least, perStep, most = 100 * time.Millisecond, 50 * time.Millisecond, 10 * time.Second
+	return least + 20*l.gather() + min(time.Duration(l.queue.backlog()-1)*perStep, most)
 }
 
 // merged is what the hub object's status has from one site.
@@ -110,7 +116,7 @@ func (s *situation) merging(changed *bool) (sites []*site, possible bool) {
 
 func (s *situation) statusWrite(sites []*site) (control.Action, error) {
 	old := s.subject.obj
-	content, err := contentOf(old)
+	content, err := contentOf(withoutBulk(old))
 	if err != nil {
 		return control.Action{}, err
 	}
@@ -147,6 +153,17 @@ func (s *situation) replicasWrite(replicas int32) (control.Action, error) {
 		err = runtime.DefaultUnstructuredConverter.FromUnstructured(content, next)
 	}
 	return control.Action{Verb: control.VerbUpdate, Object: next, Old: old}, err
+}
+
+// withoutBulk spares converting the largest parts of a built-in workload, which have no bearing on its status.
+func withoutBulk(obj store.Object) store.Object {
+	spec := func() reflect.Value { return reflect.ValueOf(obj).Elem().FieldByName("Spec") }
+	if spec().IsValid() && spec().FieldByName("Template").IsValid() {
+		obj = store.ShallowCopy(obj)
+		obj.SetManagedFields(nil)
+		spec().FieldByName("Template").SetZero()
+	}
+	return obj
 }
 
 // withStatus returns a built-in object with another status. Only that is decoded, into blank.

@@ -121,7 +121,7 @@ func (s *subject) newVariant(template *unstructured.Unstructured) *variant {
 		dropBounds(template)
 	}
 	v := &variant{mentions: mentionsOf(keyOf(s.ref), template.Object)}
-	v.json, v.err = json.Marshal(template.Object)
+	v.json, v.err = store.MarshalJSON(template.Object)
 	v.digest = digest(v.json)
 	return v
 }

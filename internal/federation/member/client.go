@@ -2,12 +2,13 @@ package member
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 
+	json "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -63,6 +64,10 @@ func (c *client) request(verb string, ref Ref) *rest.Request {
 	return r
 }
 
+// lenient has encoding/json/v2 read as the first version does. It is here because reading members' objects is most of a
+// hub's work, and it skips what is not wanted several times faster.
+var lenient = json.JoinOptions(json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 // fetch makes a request, and decodes the answer. Unlike Result.Raw, it keeps the words of a refusal.
 func fetch(ctx context.Context, r *rest.Request, into any) error {
 	result := r.Do(ctx)
@@ -70,7 +75,7 @@ func fetch(ctx context.Context, r *rest.Request, into any) error {
 		return err
 	}
 	body, _ := result.Raw()
-	return json.Unmarshal(body, into)
+	return json.Unmarshal(body, into, lenient)
 }
 
 // Namespaces is the resource of that name.

@@ -2,12 +2,13 @@ package member
 
 import (
 	"cmp"
-	"encoding/json"
 	"hash/fnv"
 	"maps"
 	"strconv"
 	"unique"
 
+	json "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,10 +47,10 @@ type object struct {
 		ManagedFields                    []struct {
 			Manager   string
 			Operation metav1.ManagedFieldsOperationType
-			FieldsV1  json.RawMessage
+			FieldsV1  jsontext.Value
 		}
 	}
-	Spec, Status, Endpoints json.RawMessage
+	Spec, Status, Endpoints jsontext.Value
 }
 
 func (o *object) version() uint64 { return parseVersion(o.Metadata.ResourceVersion) }
@@ -80,13 +81,13 @@ func trim(o *object) string {
 	if len(o.Spec) == 0 && len(o.Status) == 0 {
 		return ""
 	}
-	var spec map[string]json.RawMessage
-	_ = json.Unmarshal(o.Spec, &spec) // a custom resource's may be anything
-	maps.DeleteFunc(spec, func(name string, v json.RawMessage) bool {
+	var spec map[string]jsontext.Value
+	_ = json.Unmarshal(o.Spec, &spec, lenient) // a custom resource's may be anything
+	maps.DeleteFunc(spec, func(name string, v jsontext.Value) bool {
 		return (v[0] == '{' || v[0] == '[' || v[0] == '"') && name != "type" && name != "updateStrategy"
 	})
 	kept := `{"metadata":{"generation":` + strconv.FormatInt(o.Metadata.Generation, 10) + `}`
-	if scalars, err := json.Marshal(spec); err == nil && len(spec) > 0 {
+	if scalars, err := json.Marshal(spec, lenient, json.Deterministic(true)); err == nil && len(spec) > 0 {
 		kept += `,"spec":` + string(scalars)
 	}
 	if len(o.Status) > 0 {
@@ -104,7 +105,7 @@ type slice struct {
 func sliceOf(o *object) slice {
 	s := slice{service: o.Metadata.Labels[discoveryv1.LabelServiceName]}
 	var endpoints []discoveryv1.Endpoint
-	_ = json.Unmarshal(o.Endpoints, &endpoints) // one that has none is not ready
+	_ = json.Unmarshal(o.Endpoints, &endpoints, lenient) // one that has none is not ready
 	for _, e := range endpoints {
 		s.ready = s.ready || e.Conditions.Ready == nil || *e.Conditions.Ready
 	}
@@ -115,8 +116,8 @@ func sliceOf(o *object) slice {
 type node struct{ region, zone, allocatable string }
 
 func nodeOf(o *object) node {
-	var status struct{ Allocatable json.RawMessage }
-	_ = json.Unmarshal(o.Status, &status) // one that has none adds nothing
+	var status struct{ Allocatable jsontext.Value }
+	_ = json.Unmarshal(o.Status, &status, lenient) // one that has none adds nothing
 	labels := o.Metadata.Labels
 	return node{labels[corev1.LabelTopologyRegion], labels[corev1.LabelTopologyZone], unique.Make(string(status.Allocatable)).Value()}
 }

@@ -2,7 +2,6 @@ package member
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -10,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	json "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -142,12 +143,12 @@ func (w *watch[T]) follow(ctx context.Context) error {
 		return err
 	}
 	defer stream.Close()
-	for events := json.NewDecoder(stream); ; {
+	for events := jsontext.NewDecoder(stream, lenient); ; {
 		var event struct {
 			Type   apiwatch.EventType
 			Object object
 		}
-		switch err := events.Decode(&event); {
+		switch err := json.UnmarshalDecode(events, &event); {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:

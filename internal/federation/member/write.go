@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"proa.dev/proa/internal/federation/api"
+	"proa.dev/proa/internal/store"
 )
 
 const (
@@ -101,7 +102,7 @@ func (m *Member) request(verb string, ref Ref) *rest.Request {
 }
 
 func (m *Member) patch(ctx context.Context, ref Ref, kind types.PatchType, manager string, patch map[string]any) (*Copy, error) {
-	body, err := json.Marshal(patch)
+	body, err := store.MarshalJSON(patch)
 	if err != nil {
 		return nil, err
 	}
