@@ -12,7 +12,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,7 +34,9 @@ type Store struct {
 func Open(backend Backend, schema *Schema) (*Store, error) {
 	s := &Store{backend: backend, schema: schema, next: newSnapshot(schema), watches: map[Query]map[*Watch]struct{}{}}
 	s.mu.Lock()
-	revision, err := backend.Start(s.load, s.follow)
+	loader := newLoader(s.next)
+	revision, err := backend.Start(loader.add, s.follow)
+	err = errors.Join(err, loader.finish())
 	s.next.revision = revision
 	s.log = newChangeLog(revision)
 	s.current.Store(s.next.fork())
@@ -44,28 +45,6 @@ func Open(backend Backend, schema *Schema) (*Store, error) {
 		return nil, errors.Join(err, backend.Close())
 	}
 	return s, nil
-}
-
-func (s *Store) load(r Record) error {
-	item, err := s.decodeItem(r.Key, r.Value)
-	if err != nil {
-		return err
-	}
-	item.setRevision(r.Revision)
-	s.next.replace(nil, item, r.Revision)
-	return nil
-}
-
-func (s *Store) decodeItem(path string, value []byte) (*Item, error) {
-	key := ParseKey(path)
-	obj, err := s.schema.decode(key.Resource, value)
-	if err != nil {
-		return nil, fmt.Errorf("decode the stored object %s: %w", path, err)
-	}
-	if value[0] == protobufValue {
-		obj = s.next.shared(key, path, obj)
-	}
-	return s.schema.newItem(path, obj, len(value)), nil
 }
 
 // Close ends all watches and closes the back end.
@@ -168,7 +147,7 @@ func (s *Store) apply(op Op, revision int64) (event *Event, err error) {
 		return nil, nil
 	}
 	if op.Value != nil && item == nil {
-		if item, err = s.decodeItem(op.Key, op.Value); err != nil {
+		if item, err = s.next.decodeItem(op.Key, op.Value); err != nil {
 			return nil, err
 		}
 	}

@@ -53,7 +53,7 @@ func (p *plan) equalElements(a, b reflect.Value) bool {
 		return maps.Equal(labels, b.Interface().(map[string]string))
 	}
 	if amounts, ok := reflect.TypeAssert[corev1.ResourceList](a); ok {
-		return maps.EqualFunc(amounts, b.Interface().(corev1.ResourceList), sameEncoding[resource.Quantity])
+		return maps.EqualFunc(amounts, b.Interface().(corev1.ResourceList), func(x, y resource.Quantity) bool { return x == y || x.String() == y.String() })
 	}
 	for entry := a.MapRange(); entry.Next(); {
 		if other := b.MapIndex(entry.Key()); !other.IsValid() || !p.element.equal(entry.Value(), other) {
