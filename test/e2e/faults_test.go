@@ -75,8 +75,8 @@ func TestAPodSurvivesKillsAnUpgradeAndAReboot(t *testing.T) {
 	kill(t, proa, "up")
 	runtimes, next := processes("proa-runtime"), filepath.Join(t.TempDir(), "proa")
 	must(0, os.WriteFile(next, must(os.ReadFile(proa)), 0o755))
-	upgraded := make(chan error, 1)
-	go func() { _, err := program{next}.try("up", "--data-dir", dataDir); upgraded <- err }()
+	upgraded := make(chan struct{})
+	go func() { _, _ = program{next}.try("up", "--data-dir", dataDir); close(upgraded) }()
 	countsOn()
 	if after := processes("proa-runtime"); !slices.Equal(after, runtimes) || must(os.Readlink(fmt.Sprintf("/proc/%d/exe", after[0]))) != next {
 		t.Errorf("the runtime was process %v and is %v, want the same one running %s", runtimes, after, next)

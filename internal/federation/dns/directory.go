@@ -59,6 +59,7 @@ func Run(ctx context.Context, c Config, hub *control.Client, fleet *member.Fleet
 		}
 	})
 	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	var running sync.WaitGroup
 	for _, resource := range []string{services, clusters} {
 		running.Go(func() { cancel(d.follow(ctx, resource)) })

@@ -46,7 +46,7 @@ func inspectMachine(dir string) (machine, error) {
 	m := machine{
 		capacity: corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-			corev1.ResourceMemory:           *resource.NewQuantity(int64(stats.MemoryLimit(uint64(system.Totalram)*uint64(system.Unit))), resource.BinarySI),
+			corev1.ResourceMemory:           *resource.NewQuantity(int64(stats.MemoryLimit(system.Totalram*uint64(system.Unit))), resource.BinarySI),
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks)*disk.Bsize, resource.BinarySI),
 		},
 		info: corev1.NodeSystemInfo{
