@@ -78,7 +78,7 @@ func (c *sandboxes) create() *cobra.Command {
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1, "number of nodes")
 	cmd.Flags().IntVar(&options.Servers, "servers", 1, "number of servers; more than one share an etcd of as many members")
-	cmd.Flags().StringVar(&options.Etcd, "etcd", "", "the etcd `program` for those (default: the one in PATH); it puts even one server on etcd")
+	cmd.Flags().StringVar(&options.Etcd, "etcd", "", "the etcd `program` for --servers (default: the one in PATH); it puts even one server on etcd")
 	cmd.Flags().StringVar(&options.Images, "images", "", "`folder` of *.tar images for every node, which stand in for their registries")
 	cmd.Flags().BoolVar(&options.Isolated, "isolated", false, "give the sandbox no link to the machine's network")
 	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", "`file` to add the context proa-NAME to (default: the first in $KUBECONFIG, or ~/.kube/config)")

@@ -43,7 +43,7 @@ func reportOf(cmd *cobra.Command) admin.Report {
 // onHub makes cmd run against the federation that the user names, or else the local one.
 func onHub(cmd *cobra.Command, run func(hub *admin.Hub, args []string) error) *cobra.Command {
 	file := cmd.Flags().String("kubeconfig", "", "the federation's kubeconfig `file` (default: KUBECONFIG, or that in the default data folder)")
-	context := cmd.Flags().String("context", "", "the federation's `context` in it")
+	context := cmd.Flags().String("context", "", "the federation's `context` in the kubeconfig")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *file == "" && *context == "" && os.Getenv("KUBECONFIG") == "" {
 			*file = filepath.Join(server.Defaults().DataDir, api.Kubeconfig)
@@ -74,7 +74,7 @@ func initCommand() *cobra.Command {
 	hosted := pflag.NewFlagSet("", pflag.ContinueOnError)
 	hosting.AddFlags(hosted)
 	file := hosted.String("kubeconfig", "", "the `file` that has --host-context (default: KUBECONFIG)")
-	output := hosted.StringP("output", "o", "", "`file` for that hub's kubeconfig (default: "+api.Kubeconfig+", in --data-dir if that is given)")
+	output := hosted.StringP("output", "o", "", "`file` for an installed hub's kubeconfig (default: "+api.Kubeconfig+", in --data-dir if that is given)")
 	cmd.Flags().AddFlagSet(hosted)
 	cmd.MarkFlagsMutuallyExclusive("ephemeral", "storage-size")
 	cmd.MarkFlagsMutuallyExclusive("ephemeral", "storage-class")
@@ -140,7 +140,7 @@ func joinCommand() *cobra.Command {
 	addDryRunFlag(cmd)
 	var candidate admin.Candidate
 	file := cmd.Flags().String("member-kubeconfig", "", "an administrator's kubeconfig `file` for the cluster")
-	context := cmd.Flags().String("member-context", "", "the cluster's `context` in that file, or in KUBECONFIG")
+	context := cmd.Flags().String("member-context", "", "the cluster's `context` in --member-kubeconfig, or in KUBECONFIG")
 	cmd.Flags().StringVar(&candidate.Address, "address", "", "`URL` at which the hub reaches the cluster (default: the kubeconfig's)")
 	cmd.Flags().StringToStringVar(&candidate.Labels, "labels", nil, "`labels` for Placements to select it by, as in region=eu,tier=edge")
 	patience := cmd.Flags().Duration("timeout", 30*time.Second, "how long to wait for the hub to reach it; 0 does not wait")

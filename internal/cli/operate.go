@@ -110,7 +110,7 @@ func tokenCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create", Short: "Make a token, and print the command that joins a machine with it", Args: usage(cobra.NoArgs)}
 	dataDir := addDataDirFlag(cmd)
 	ttl := cmd.Flags().Duration("ttl", 24*time.Hour, "how long machines can join with it")
-	url := cmd.Flags().String("server", "", "the `URL` at which they reach the API server (default: its advertised address)")
+	url := cmd.Flags().String("server", "", "the `URL` at which joining machines reach the API server (default: its advertised address)")
 	forServer := cmd.Flags().Bool("for-server", false, "let further servers join, which gives them the cluster's keys; --ttl is then 1h unless given")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		admin, err := adminConfig(*dataDir, "")

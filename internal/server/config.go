@@ -103,7 +103,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&c.PodRanges, "cluster-cidr", "addresses of pods: one range, or one of each IP family")
 	flags.Var(&c.NodePorts, "service-node-port-range", "ports that NodePort Services may take")
 	flags.StringVar(&c.EncryptionFile, "encryption-provider-config", c.EncryptionFile, "EncryptionConfiguration `file`, which says what to encrypt on disk")
-	flags.BoolVar(&c.ReloadEncryption, "encryption-provider-config-automatic-reload", c.ReloadEncryption, "put changes to that file into effect with no restart")
+	flags.BoolVar(&c.ReloadEncryption, "encryption-provider-config-automatic-reload", c.ReloadEncryption, "put changes to --encryption-provider-config into effect with no restart")
 	flags.StringVar(&c.NodeCAFile, "kubelet-certificate-authority", c.NodeCAFile, "`file` of more CAs to trust for nodes' serving certificates")
 	flags.IntVar(&c.MaxStreams, "http2-max-streams-per-connection", c.MaxStreams, "most requests at once on one HTTP/2 connection")
 	flags.BoolVar(&c.Profiling, "profiling", c.Profiling, "serve /debug/pprof to those who are authorized")

@@ -35,7 +35,7 @@ func (f *Foreign) Flags() *pflag.FlagSet {
 	fs.StringVar(&f.Kubeconfig, "kubeconfig", "", "`file` of a kubelet's credentials, to be a node of a stock cluster, in place of --server and --token")
 	fs.StringVar(&f.NetworkKubeconfig, "network-kubeconfig", "", "with --kubeconfig: `file` of credentials for the network services (default: the same)")
 	fs.StringVar(&f.CertFile, "tls-cert-file", "", "with --kubeconfig: PEM `file` of the node's serving certificate (default: a self-signed one)")
-	fs.StringVar(&f.KeyFile, "tls-private-key-file", "", "with --kubeconfig: PEM `file` of that certificate's key")
+	fs.StringVar(&f.KeyFile, "tls-private-key-file", "", "with --kubeconfig: PEM `file` of the key for --tls-cert-file")
 	fs.StringVar(&f.ClientCAFile, "client-ca-file", "", "with --kubeconfig: PEM `file` of the CA of the node's clients (default: the kubeconfig's)")
 	fs.TextVar(&f.ClusterDNS, "cluster-dns", defaults.ClusterDNS(), "with --kubeconfig: the `address` of the cluster's DNS")
 	fs.Var((*network.RangesFlag)(&f.PodRanges), "cluster-cidr", "with --kubeconfig: the whole cluster's pod `ranges` (default "+defaults.PodRanges[0].String()+")")

@@ -47,8 +47,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.BootstrapTokens, "enable-bootstrap-token-auth", c.BootstrapTokens, "accept the bootstrap tokens in kube-system, with which nodes join")
 	flags.StringVar(&c.File, "authentication-config", c.File, "AuthenticationConfiguration file, for OpenID providers and anonymous access")
 	flags.StringVar(&c.WebhookFile, "authentication-token-webhook-config-file", c.WebhookFile, "kubeconfig of a server to ask about unknown tokens")
-	flags.StringVar(&c.WebhookVersion, "authentication-token-webhook-version", c.WebhookVersion, "version of the TokenReviews sent to it: v1 or v1beta1")
-	flags.DurationVar(&c.WebhookCacheTTL, "authentication-token-webhook-cache-ttl", c.WebhookCacheTTL, "how long its answers are remembered")
+	flags.StringVar(&c.WebhookVersion, "authentication-token-webhook-version", c.WebhookVersion, "version of the TokenReviews sent to the webhook: v1 or v1beta1")
+	flags.DurationVar(&c.WebhookCacheTTL, "authentication-token-webhook-cache-ttl", c.WebhookCacheTTL, "how long the token webhook's answers are remembered")
 	c.FrontProxy.addFlags(flags)
 	c.OIDC.addFlags(flags)
 }

@@ -22,8 +22,8 @@ type FrontProxy struct {
 
 func (p *FrontProxy) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&p.CAFile, "requestheader-client-ca-file", p.CAFile, "PEM file of the authorities, besides the cluster's own, that certify authenticating proxies")
-	flags.StringSliceVar(&p.Names, "requestheader-allowed-names", p.Names, "common names of those proxies, besides "+FrontProxyClient)
-	flags.StringSliceVar(&p.UserHeaders, "requestheader-username-headers", p.UserHeaders, "headers in which they name the user, besides X-Remote-User")
+	flags.StringSliceVar(&p.Names, "requestheader-allowed-names", p.Names, "common names of authenticating proxies, besides "+FrontProxyClient)
+	flags.StringSliceVar(&p.UserHeaders, "requestheader-username-headers", p.UserHeaders, "headers in which proxies name the user, besides X-Remote-User")
 	flags.StringSliceVar(&p.UIDHeaders, "requestheader-uid-headers", p.UIDHeaders, "headers for the user's UID, besides X-Remote-Uid")
 	flags.StringSliceVar(&p.GroupHeaders, "requestheader-group-headers", p.GroupHeaders, "headers for the user's groups, besides X-Remote-Group")
 	flags.StringSliceVar(&p.Extras, "requestheader-extra-headers-prefix", p.Extras, "prefixes of the headers for extra attributes, besides X-Remote-Extra-")

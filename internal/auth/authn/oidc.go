@@ -29,7 +29,7 @@ type OIDC struct {
 
 func (o *OIDC) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.IssuerURL, "oidc-issuer-url", o.IssuerURL, "https URL of an OpenID provider whose ID tokens name users")
-	flags.StringVar(&o.ClientID, "oidc-client-id", o.ClientID, "audience that those tokens must have")
+	flags.StringVar(&o.ClientID, "oidc-client-id", o.ClientID, "audience that ID tokens must have")
 	flags.StringVar(&o.CAFile, "oidc-ca-file", o.CAFile, "PEM file of the provider's authorities (default: the machine's)")
 	flags.StringVar(&o.UsernameClaim, "oidc-username-claim", o.UsernameClaim, `claim that holds the user's name (default "sub")`)
 	flags.StringVar(&o.UsernamePrefix, "oidc-username-prefix", o.UsernamePrefix, `put before each user's name; "-" for nothing (default: the issuer and "#", except for the claim "email")`)

@@ -42,7 +42,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.Modes, "authorization-mode", c.Modes, "authorizers to ask, in order, from Node, RBAC, Webhook, AlwaysAllow and AlwaysDeny (default Node,RBAC)")
 	flags.StringVar(&c.File, "authorization-config", c.File, "AuthorizationConfiguration file, instead of the other --authorization flags")
 	flags.StringVar(&c.WebhookFile, "authorization-webhook-config-file", c.WebhookFile, "kubeconfig of the server that the mode Webhook asks")
-	flags.StringVar(&c.WebhookVersion, "authorization-webhook-version", c.WebhookVersion, "version of the SubjectAccessReviews sent to it: v1 or v1beta1")
+	flags.StringVar(&c.WebhookVersion, "authorization-webhook-version", c.WebhookVersion, "version of the SubjectAccessReviews sent to the webhook: v1 or v1beta1")
 	flags.DurationVar(&c.AuthorizedTTL, "authorization-webhook-cache-authorized-ttl", c.AuthorizedTTL, "how long to remember what it allows")
 	flags.DurationVar(&c.UnauthorizedTTL, "authorization-webhook-cache-unauthorized-ttl", c.UnauthorizedTTL, "how long to remember what it does not allow")
 }

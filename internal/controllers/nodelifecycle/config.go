@@ -26,9 +26,9 @@ func Defaults() Config {
 // AddFlags binds c to flags.
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.Grace, "node-monitor-grace-period", c.Grace, "how long a node may be silent before it counts as unreachable")
-	flags.DurationVar(&c.StartupGrace, "node-startup-grace-period", c.StartupGrace, "the same for a node that has never reported")
+	flags.DurationVar(&c.StartupGrace, "node-startup-grace-period", c.StartupGrace, "like --node-monitor-grace-period, for a node that has never reported")
 	flags.Float64Var(&c.Rate, "node-eviction-rate", c.Rate, "failed nodes a second, in each zone, whose pods may be evicted")
-	flags.Float64Var(&c.SecondaryRate, "secondary-node-eviction-rate", c.SecondaryRate, "the same in a large zone that is unhealthy")
+	flags.Float64Var(&c.SecondaryRate, "secondary-node-eviction-rate", c.SecondaryRate, "like --node-eviction-rate, in a large zone that is unhealthy")
 	flags.Float64Var(&c.UnhealthyShare, "unhealthy-zone-threshold", c.UnhealthyShare, "share of failed nodes, at least 3 of them, that makes a zone unhealthy")
 	flags.IntVar(&c.LargeZone, "large-cluster-size-threshold", c.LargeZone, "an unhealthy zone of no more nodes than this evicts nothing")
 }

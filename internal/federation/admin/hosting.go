@@ -46,7 +46,7 @@ func (h *Hosting) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&h.StorageClass, "storage-class", "", "`class` of the hub's volume (default: the host's)")
 	flags.BoolVar(&h.Ephemeral, "ephemeral", false, "use no volume, and lose the federation and its keys with the pod")
 	flags.StringVar(&h.ServiceType, "service-type", string(corev1.ServiceTypeNodePort), "`type` of the hub's Service: NodePort, LoadBalancer or ClusterIP")
-	flags.StringVar(&h.Address, "address", "", "`URL` at which clients reach that Service (default: its own address)")
+	flags.StringVar(&h.Address, "address", "", "`URL` at which clients reach the hub's Service (default: its own address)")
 	flags.StringArrayVar(&h.ServerArgs, "server-arg", nil, "a `flag` for the hub's proa server, as in --server-arg=--event-ttl=2h; repeat it for more")
 	flags.DurationVar(&h.Timeout, "timeout", 5*time.Minute, "how long to wait for the hub")
 }

@@ -115,8 +115,8 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.BoolVar(&o.ServeSystemLogs, "enable-system-log-handler", d.ServeSystemLogs, "serve the machine's /var/log at /logs on the node's port")
 	fs.DurationVar(&o.Housekeeping, "housekeeping-interval", d.Housekeeping, "how often the node looks at log sizes and at what it has free")
 	fs.DurationVar(&o.ShutdownGrace, "shutdown-grace-period", d.ShutdownGrace, "how long the machine's shutdown waits for pods to stop (default: not at all)")
-	fs.DurationVar(&o.ShutdownGraceCritical, "shutdown-grace-period-critical-pods", d.ShutdownGraceCritical, "the last part of that time, which is for critical pods")
-	fs.StringToStringVar(&o.ShutdownGraceByPriority, "shutdown-grace-period-by-pod-priority", d.ShutdownGraceByPriority, "in place of those two, a time for the pods from each priority up, such as 0=60s,1000=30s")
+	fs.DurationVar(&o.ShutdownGraceCritical, "shutdown-grace-period-critical-pods", d.ShutdownGraceCritical, "the last part of --shutdown-grace-period, which is for critical pods")
+	fs.StringToStringVar(&o.ShutdownGraceByPriority, "shutdown-grace-period-by-pod-priority", d.ShutdownGraceByPriority, "in place of --shutdown-grace-period, a time for the pods from each priority up, such as 0=60s,1000=30s")
 }
 
 // settings are the options that need parsing, parsed.

@@ -31,7 +31,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.Servers, "etcd-servers", c.Servers, "`URLs` of an etcd's members, to keep the objects there and share them with other servers")
 	flags.StringVar(&c.CAFile, "etcd-cafile", c.CAFile, "`file` of the CAs to trust for etcd (default: the machine's)")
 	flags.StringVar(&c.CertFile, "etcd-certfile", c.CertFile, "`file` of the certificate to show to etcd")
-	flags.StringVar(&c.KeyFile, "etcd-keyfile", c.KeyFile, "`file` of that certificate's key")
+	flags.StringVar(&c.KeyFile, "etcd-keyfile", c.KeyFile, "`file` of the key for --etcd-certfile")
 	flags.StringVar(&c.Prefix, "etcd-prefix", c.Prefix, "`path` in etcd that holds this cluster")
 }
 
