@@ -50,8 +50,9 @@ test-vm: hello ## Install the package in an emulated Debian machine, and run it 
 	$(MAKE) dist PLATFORMS=linux/amd64
 	test/vm/run dist/proa_$(VERSION)_amd64.deb bin/images/hello.tar
 
-generate: ## Write the deep copies and schemas again, after a change to the federation's types
+generate: ## Write the deep copies, the schemas and docs/commands.md again, after a change to types or flags
 	go generate ./internal/federation/api ./internal/openapi
+	go test ./internal/cli -run Reference -update
 
 test-interchange: crun busybox ## Swap parts of proa for stock's, and run critest, as root; pass go test's flags as ARGS
 	test/stock/build control-plane node critest && test/stock/images
