@@ -44,11 +44,11 @@ test: $(if $(SUDO),,crun busybox) ## Run every test; those that need root are sk
 test-install: crun hello ## Install from the package, the image and a git URL, and run the example with each; as root
 	test/install/run
 
-test-vm: hello ## Install the package in an emulated Debian machine, and run it under systemd; as root
+test-vm: hello ## Run the package in an emulated Debian machine, as root; JOBS=systemd or JOBS=kernel picks one job
 	@command -v debootstrap >/dev/null || scripts/install-package debootstrap
 	@command -v qemu-system-x86_64 >/dev/null || scripts/install-package qemu-system-x86
 	$(MAKE) dist PLATFORMS=linux/amd64
-	test/vm/run dist/proa_$(VERSION)_amd64.deb bin/images/hello.tar
+	for job in $(or $(JOBS),systemd kernel); do test/vm/run dist/proa_$(VERSION)_amd64.deb bin/images/hello.tar $$job || exit; done
 
 generate: ## Write the deep copies, the schemas and docs/commands.md again, after a change to types or flags
 	go generate ./internal/federation/api ./internal/openapi
