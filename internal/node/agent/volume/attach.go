@@ -3,18 +3,20 @@
 package volume
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
-	mount "k8s.io/mount-utils"
 	"k8s.io/utils/ptr"
 
 	"proa.dev/proa/internal/node/agent/csi"
@@ -35,7 +37,7 @@ func (s *Set) attach(ctx context.Context, pod translate.Pod, spec corev1.Volume)
 	case spec.HostPath != nil:
 		return source{path: spec.HostPath.Path}, hostPath(spec.HostPath)
 	case spec.NFS != nil:
-		return source{path: dir, readOnly: spec.NFS.ReadOnly}, mountNFS(dir, spec.NFS, nil)
+		return source{path: dir, readOnly: spec.NFS.ReadOnly}, mountNFS(ctx, dir, spec.NFS, nil)
 	case spec.CSI != nil:
 		return s.attachCSI(ctx, pod.Pod, spec.Name, csi.Inline(pod.Pod, spec.Name, spec.CSI))
 	case spec.PersistentVolumeClaim != nil, spec.Ephemeral != nil:
@@ -117,7 +119,7 @@ func hostPath(spec *corev1.HostPathVolumeSource) error {
 }
 
 // mountNFS needs mount.nfs on the machine, which negotiates the protocol's version.
-func mountNFS(dir string, spec *corev1.NFSVolumeSource, options []string) error {
+func mountNFS(ctx context.Context, dir string, spec *corev1.NFSVolumeSource, options []string) error {
 	server := spec.Server
 	if strings.HasPrefix(server, "-") {
 		return fmt.Errorf("nfs.server %q is not a host name", server)
@@ -131,7 +133,18 @@ func mountNFS(dir string, spec *corev1.NFSVolumeSource, options []string) error 
 	if spec.ReadOnly {
 		options = slices.Concat(options, []string{"ro"})
 	}
-	return mount.NewWithoutSystemd("").Mount(server+":"+spec.Path, dir, "nfs", options)
+	args := []string{"-t", "nfs", server + ":" + spec.Path, dir}
+	if len(options) > 0 {
+		args = append(args, "-o", strings.Join(options, ","))
+	}
+	// mount.nfs, a child of mount, may wait for its server without end. That must not keep a deleted pod from going.
+	cmd := exec.CommandContext(ctx, "mount", args...)
+	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("mount %s:%s: %w: %s", server, spec.Path, cmp.Or(ctx.Err(), err), bytes.TrimSpace(output))
+	}
+	return nil
 }
 
 func fsGroup(pod *corev1.Pod) *int64 {

@@ -36,7 +36,7 @@ func (s *Set) attachClaim(ctx context.Context, pod *corev1.Pod, spec corev1.Volu
 	case block:
 		err = fmt.Errorf("PersistentVolume %s has volumeMode Block, which only csi and local volumes support", pv.Name)
 	case from.NFS != nil:
-		ready, err = source{path: dir, readOnly: readOnly || from.NFS.ReadOnly}, mountNFS(dir, from.NFS, from.MountOptions)
+		ready, err = source{path: dir, readOnly: readOnly || from.NFS.ReadOnly}, mountNFS(ctx, dir, from.NFS, from.MountOptions)
 	case len(from.MountOptions) > 0:
 		err = fmt.Errorf("PersistentVolume %s has mountOptions, which don't apply to a hostPath", pv.Name)
 	default:
