@@ -134,7 +134,14 @@ func (p *presenter) element(item *store.Item) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(p.row(obj))
+	// Encoding the row whole would have encoding/json check its object's JSON again, which is most of the bytes.
+	row := p.row(obj)
+	cells, err := json.Marshal(row.Cells)
+	if err != nil {
+		return nil, err
+	}
+	object, err := row.Object.MarshalJSON()
+	return slices.Concat([]byte(`{"cells":`), cells, []byte(`,"object":`), object, []byte("}")), err
 }
 
 func (c *call) respond(code int, obj registry.Object) error {
