@@ -74,7 +74,7 @@ lint:
 
 bench: crun build ## Measure proa beside stock Kubernetes, as root; pass flags as ARGS
 	test/stock/build control-plane node helm && test/stock/images
-	go run ./bench -stock test/stock/stock -stock-bin $(REFERENCE_DIR)/bin -images $(REFERENCE_DIR)/images -chart bin/performance.svg $(ARGS)
+	go run ./bench -stock test/stock/stock -stock-bin $(REFERENCE_DIR)/bin -images $(REFERENCE_DIR)/images -chart docs/performance.svg $(ARGS)
 
 conformance: crun build ## Run the Kubernetes conformance suite in a sandbox, as root; pass flags as ARGS
 	scripts/conformance $(ARGS)
